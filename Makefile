@@ -1,0 +1,33 @@
+# CUDA=1 picks the NVIDIA build. An existing .venv/ keeps its build until CUDA is given again.
+CUDA ?= $(if $(wildcard .venv/.built-cuda129),1,0)
+BUILD := $(if $(filter 1,$(CUDA)),cuda129,cpu)
+STAMP := .venv/.built-$(BUILD)
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: env demo test test-all lint
+
+env: $(STAMP)
+
+$(STAMP): environment.yml setup.py tools/make_env.py
+	$(PYTHON) -m venv .bootstrap
+	.bootstrap/bin/python -m pip install --quiet py-rattler==0.30.0 pyyaml==6.0.5
+	.bootstrap/bin/python tools/make_env.py .venv --build $(BUILD)
+	rm -rf .bootstrap .venv/.built-*
+	touch $@
+
+demo: env
+	$(BIN)/adamixer demo --output output/demo
+
+test: env
+	$(BIN)/python -m pytest -m "not slow"
+
+# Adds the tests that need the model hub, real data, or minutes of their own.
+test-all: env
+	$(BIN)/python -m pytest
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

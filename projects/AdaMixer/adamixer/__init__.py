@@ -1,0 +1,1 @@
+"""AdaMixer and two-pass DETR for Detectron2."""
