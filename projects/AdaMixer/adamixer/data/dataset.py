@@ -1,0 +1,157 @@
+"""Opening a dataset: its format, its splits, one list of classes, and every check."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cache
+
+from ..errors import UserError
+from . import coco, voc, yolo
+from .checks import clean
+from .files import walk
+from .labels import Source, Split
+from .report import Report
+from .splits import choose, hold_out
+
+
+@dataclass
+class CleanSplit:
+    origin: str  # the user's name for it
+    records: list[dict]
+    classes: dict[str, int]  # name to the id in this split's own file, by class index
+
+
+@dataclass
+class Dataset:
+    format: str
+    report: Report = field(default_factory=Report)
+    splits: dict[str, CleanSplit] = field(default_factory=dict)  # "train", "val", and any others
+    held_out: bool = False
+
+
+def find_source(root: str) -> Source:
+    """`root` is an absolute path: a folder, a COCO file or a YOLO data.yaml."""
+    if not os.path.exists(root):
+        raise UserError(f"The dataset {root} does not exist.")
+    folder, files = (
+        (root, [*walk(root)]) if os.path.isdir(root) else (os.path.dirname(root), [root])
+    )
+    for find in (yolo.find, coco.find, voc.find, yolo.find_without_yaml):
+        if (source := find(folder, files)) and source.splits:
+            return source
+    raise UserError(
+        f"No dataset was found in {root}. It should be a folder that holds images and their "
+        "labels, as UTF-8 text: COCO JSON, Pascal VOC XML, or YOLO with data.yaml or classes.txt."
+    )
+
+
+def load(source: Source, train: str | None, val: str | None, *, training: bool) -> Dataset:
+    """Reads and checks the splits in use. Errors in their content are left in the report."""
+    both_named = train is not None and val is not None
+    train, val = choose(source.splits, train, val, training)
+    dataset = Dataset(source.format, held_out=val is None)
+    report = dataset.report
+    read = cache(lambda name: _read(source, name, report))
+    splits = {key: read(name) for key, name in (("train", train), ("val", val)) if name}
+    if val is None:
+        splits["train"], splits["val"] = hold_out(splits["train"])
+    elif training:
+        splits["train"] = _without_overlap(splits["train"], splits["val"], both_named, report)
+    if not training:
+        splits.pop("train", None)
+
+    classes = _merge_classes(list(splits.values()))
+    origins = {"train": str(train), "val": val or f"held out of {train}"}
+    for key, split in splits.items():
+        dataset.splits[key] = _clean(origins[key], split, classes, report)
+    if not report.errors:
+        _check_coverage(dataset)
+    return dataset
+
+
+def load_others(source: Source, dataset: Dataset) -> None:
+    """Adds the splits that training does not use. Their faults do not make it unusable."""
+    used = {split.origin for split in dataset.splits.values()}
+    classes = Split([], dict(dataset.splits["train"].classes))
+    for name in source.splits:
+        if name in used:
+            continue
+        report = Report()
+        split = _read(source, name, report)
+        names = list(dict.fromkeys([*classes.classes, *split.classes]))
+        result = _clean(name, split, names, report)
+        if not report.errors:
+            dataset.splits[f"original_{name}" if name in dataset.splits else name] = result
+        for kind, places in (report.errors | report.notes).items():
+            known = set(dataset.report.notes.get(kind, ()))  # trainval repeats train and val
+            for place in places:
+                if place not in known:
+                    dataset.report.note(f"In the unused split {name}. {kind}", place)
+
+
+def _read(source: Source, name: str, report: Report) -> Split:
+    try:
+        split = source.splits[name](report)
+    except (UserError, OSError) as error:
+        report.error("Splits that cannot be read", str(error))
+        return Split([], {})
+    split.samples.sort(key=lambda sample: sample.image)
+    return split
+
+
+def _without_overlap(train: Split, val: Split, both_named: bool, report: Report) -> Split:
+    real_folder = cache(os.path.realpath)
+
+    def identity(path: str) -> str:
+        folder, name = os.path.split(path)
+        return os.path.realpath(path) if os.path.islink(path) else f"{real_folder(folder)}/{name}"
+
+    in_val = {identity(sample.image) for sample in val.samples}
+    kept = []
+    for sample in train.samples:
+        shared = identity(sample.image) in in_val
+        if shared:
+            outcome = "so AP will flatter the model" if both_named else "left out of training"
+            report.note(f"Training images that are validation images too, {outcome}", sample.image)
+        if both_named or not shared:
+            kept.append(sample)
+    if train.samples and not kept:
+        kind = "Splits that hold only validation images; set data.train and data.val to allow it"
+        report.error(kind, f"that of {train.samples[0].source}")
+    return Split(kept, train.classes)
+
+
+def _merge_classes(splits: list[Split]) -> list[str]:
+    """Classes are matched between splits by name, and ordered by the first id that they have."""
+    ids: dict[str, int | None] = {}
+    for split in reversed(splits):
+        ids |= split.classes
+    return sorted(ids, key=lambda name: (ids[name] or 0, name))
+
+
+def _clean(origin: str, split: Split, classes: list[str], report: Report) -> CleanSplit:
+    """A class to which this split's file gives no id gets an unused one."""
+    last = max((i for i in split.classes.values() if i is not None), default=0)
+    ids = {}
+    for name in classes:
+        class_id = split.classes.get(name)
+        if class_id is None:
+            class_id = last = last + 1
+        ids[name] = class_id
+    return CleanSplit(origin, clean(split.samples, classes, report), ids)
+
+
+def _check_coverage(dataset: Dataset) -> None:
+    present = {}
+    for key, split in dataset.splits.items():
+        names = list(split.classes)
+        boxes = (box for record in split.records for box in record["annotations"])
+        present[key] = {names[box["category_id"]] for box in boxes if not box["iscrowd"]}
+        if not present[key]:
+            hint = "; holding some out takes at least two labelled images" * dataset.held_out
+            where = f"{key} ({split.origin}), with {len(split.records):,} images{hint}"
+            dataset.report.error("Splits with no boxes", where)
+    if present.get("train") and (unseen := present["val"] - present["train"]):
+        disjoint = unseen == present["val"] and not dataset.held_out
+        add = dataset.report.error if disjoint else dataset.report.note
+        for name in sorted(unseen):
+            add("Classes with validation boxes but no training boxes", name)

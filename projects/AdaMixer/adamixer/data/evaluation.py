@@ -1,0 +1,137 @@
+"""COCO's metrics, on ground truth built from the checked records."""
+
+import contextlib
+import io
+import json
+import logging
+import os
+from collections import OrderedDict
+
+import numpy as np
+import torch
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.evaluation import COCOEvaluator
+from detectron2.utils import comm
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from ..errors import UserError
+from .catalog import prepare_data
+
+
+def ground_truth(dataset_name: str) -> COCO:
+    """A registered dataset for pycocotools, with the user's own image and category ids."""
+    if not MetadataCatalog.get(dataset_name).get("checked"):
+        dataset_name = prepare_data(None, None, dataset_name, training=False).val_name
+    metadata, records = MetadataCatalog.get(dataset_name), DatasetCatalog.get(dataset_name)
+    ids = list(metadata.thing_dataset_id_to_contiguous_id)
+    images = [
+        {"id": record["image_id"]} | {key: record[key] for key in ("file_name", "height", "width")}
+        for record in records
+    ]
+    boxes = [
+        {
+            "image_id": record["image_id"],
+            "category_id": ids[box["category_id"]],
+            "bbox": list(box["bbox"]),
+            "iscrowd": box["iscrowd"],
+            # COCOeval ignores a box whose area is in none of its ranges, and a detection of it.
+            "area": -1 if box.get("difficult") else box["area"],
+        }
+        for record in records
+        for box in record["annotations"]
+    ]
+    categories = [{"id": i, "name": name} for i, name in zip(ids, metadata.thing_classes)]
+    return _index(images, categories, boxes)
+
+
+def _index(images: list[dict], categories: list[dict], boxes: list[dict]) -> COCO:
+    coco = COCO()
+    coco.dataset = {
+        "info": {},
+        "images": images,
+        "categories": categories,
+        # From 1, because COCOeval takes a match with id 0 for no match.
+        "annotations": [box | {"id": index} for index, box in enumerate(boxes, 1)],
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco.createIndex()
+    return coco
+
+
+class DetectionEvaluator(COCOEvaluator):
+    """Box AP, in percent, over the images that it is shown.
+
+    A size range or a class with no true boxes has no AP, and is NaN as in Detectron2.
+
+    Args:
+        dataset_name: a name in DatasetCatalog.
+        class_names: the model's classes, which are matched to the dataset's by name.
+        output_dir: where to write coco_instances_results.json, if anywhere.
+        max_detections: how many detections of a class count in one image.
+    """
+
+    def __init__(
+        self,
+        dataset_name: str,
+        class_names: list[str],
+        output_dir: str | None,
+        max_detections: int = 100,
+    ) -> None:
+        # The base constructor is skipped: all it adds is ground truth from a cached file.
+        self._logger = logging.getLogger(__name__)
+        self._cpu_device = torch.device("cpu")
+        self._output_dir = output_dir
+        self._max_detections = max_detections
+        self._coco_api = truth = ground_truth(dataset_name)
+        ids = {category["name"]: class_id for class_id, category in truth.cats.items()}
+        self._category_ids = [ids.get(name) for name in class_names]
+        unknown = [n for n, i in ids.items() if n not in class_names and truth.catToImgs.get(i)]
+        if unknown:
+            raise UserError(
+                f"The dataset has boxes of classes that the model does not know: {_few(unknown)}. "
+                f"The model's classes are {_few(class_names)}. Classes are matched by name."
+            )
+        self.reset()
+
+    def evaluate(self) -> dict:
+        parts = comm.gather(self._predictions, dst=0)
+        if not comm.is_main_process():
+            return {}
+        by_image = {item["image_id"]: item["instances"] for part in parts for item in part}
+        results = [
+            result | {"category_id": class_id}
+            for found in by_image.values()
+            for result in found
+            if (class_id := self._category_ids[result["category_id"]]) is not None
+        ]
+        if self._output_dir:
+            os.makedirs(self._output_dir, exist_ok=True)
+            with open(os.path.join(self._output_dir, "coco_instances_results.json"), "w") as file:
+                file.write(json.dumps(results))
+        truth = self._coco_api
+        names = [truth.cats[class_id]["name"] for class_id in sorted(truth.cats)]
+        scores = self._score(results, list(by_image or truth.imgs))
+        return OrderedDict(bbox=self._derive_coco_results(scores, "bbox", names))
+
+    def _score(self, results: list[dict], image_ids: list) -> COCOeval:
+        truth = self._coco_api
+        # COCO.loadRes does the same, but fails when there are no detections.
+        boxes = [r | {"area": r["bbox"][2] * r["bbox"][3], "iscrowd": 0} for r in results]
+        found = _index(truth.dataset["images"], truth.dataset["categories"], boxes)
+        scores = COCOeval(truth, found, "bbox")
+        scores.params.imgIds = image_ids
+        scores.params.maxDets = [self._max_detections]
+        with contextlib.redirect_stdout(io.StringIO()):
+            scores.evaluate()
+            scores.accumulate()
+        # COCOeval.summarize has the cap of 100 written into its first figure.
+        precision = scores.eval["precision"][..., 0]  # [IoU, recall, class, size]
+        parts = [precision[..., 0], precision[0, ..., 0], precision[5, ..., 0]]
+        parts += [precision[..., size] for size in (1, 2, 3)]
+        scores.stats = [np.mean(part[part > -1]) if (part > -1).any() else -1 for part in parts]
+        return scores
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

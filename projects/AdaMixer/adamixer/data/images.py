@@ -1,0 +1,99 @@
+"""Reading images, and finding out beforehand whether they can be read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from ..errors import UserError
+
+MAX_PIXELS = 250_000_000
+# Pillow's own guard warns from 89 megapixels, which aerial images exceed.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# Not every format that Pillow knows: it opens some by running other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Header(NamedTuple):
+    stored: tuple[int, int]  # width and height of the pixels in the file
+    upright: tuple[int, int]  # and as a viewer shows them
+    turned: bool  # whether its EXIF tag rotates or mirrors it
+    peak: int | None  # the brightest value of a 16-bit grey image
+
+
+def read_image(record: dict) -> np.ndarray:
+    """A record's image as uint8 RGB [H, W, 3], in the orientation that its boxes use."""
+    with _open(os.fspath(record["file_name"])) as image:
+        turn = None if record.get("ignore_exif") else _TO_UPRIGHT.get(_orientation(image))
+        if image.mode.startswith(("I", "F")):
+            image = Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
+        image = image.convert("RGBA") if "transparency" in image.info else image
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return np.array(image if turn is None else image.transpose(turn))
+
+
+def inspect_image(path: str) -> Header:
+    """Raises what `read_image` would. An intact JPEG or PNG is not decoded."""
+    with _open(path) as image:
+        orientation, (width, height), peak = _orientation(image), image.size, None
+        if image.mode.startswith(("I", "F")):
+            peak = int(_sixteen_bits(image).max())
+        elif image.format == "PNG":
+            image.verify()
+        elif not (image.format in ("JPEG", "MPO") and _has_end_marker(path)):
+            image.load()
+    upright = (height, width) if orientation >= 5 else (width, height)
+    return Header((width, height), upright, orientation > 1, peak)
+
+
+@contextmanager
+def _open(path: str) -> Iterator[Image.Image]:
+    if not os.path.isfile(path):
+        raise UserError(f"{path}: there is no such file")
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        limit = MAX_PIXELS // 10**6
+        raise UserError(f"{path}: larger than the limit of {limit} megapixels; tile it") from None
+    except UnidentifiedImageError:
+        raise UserError(f"{path}: not an image in any of {', '.join(_FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise UserError(f"{path}: {error}") from None
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these upright by itself
+        return 1
+    # The base class's method, since PNG's own decodes the whole image.
+    value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return int(value) if value in _TO_UPRIGHT else 1
+
+
+def _sixteen_bits(image: Image.Image) -> np.ndarray:
+    pixels = np.asarray(image)
+    if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
+        raise UserError("its values have no known range; save it with 8 or 16 bits")
+    return pixels
+
+
+def _has_end_marker(path: str) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(-2, os.SEEK_END)
+        return file.read() == b"\xff\xd9"

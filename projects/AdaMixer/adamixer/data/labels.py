@@ -1,0 +1,119 @@
+"""What every reader returns: labels as they were written, before any check."""
+
+import math
+import re
+import reprlib
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..errors import UserError
+from .report import Report
+
+
+class Box(NamedTuple):
+    name: str
+    x: float
+    y: float
+    width: float
+    height: float
+    area: float | None = None  # of the object's mask, where the file gives it
+    crowd: bool = False
+    difficult: bool = False
+    relative: bool = False  # in fractions of the image's size, not in pixels
+
+
+@dataclass(slots=True)
+class Sample:
+    image: str
+    source: str  # where its labels are written, for messages
+    boxes: list[Box] = field(default_factory=list)
+    size: tuple[int, int] | None = None  # width and height, where the labels state them
+    image_id: int | str | None = None
+
+
+@dataclass
+class Split:
+    samples: list[Sample]
+    classes: dict[str, int | None]  # name to the user's id, in formats that have ids
+
+
+@dataclass
+class Source:
+    """A dataset whose splits have been found. Each is read only when it is needed."""
+
+    format: str
+    splits: dict[str, Callable[[Report], Split]]
+
+
+def role(split: str) -> str | None:
+    """What a split's name says that it is for: "train", "trainval", "val", "test" or nothing."""
+    words = "train_?val|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
+    match = re.search(rf"(?<![a-z])(?:mini)?({words})(?:set)?(?![a-z])", split.lower())
+    if match is None:
+        return None
+    return "".join(word for word in ("train", "val", "test") if word in match[1])
+
+
+def number(value: Any) -> float:
+    """A finite number, from a number or from its text with a decimal point or comma."""
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise UserError(f"{reprlib.repr(value)} is not a number")
+    if isinstance(value, str) and re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", value):
+        raise UserError(f"the comma in {value!r} may mark thousands or decimals; write it without")
+    return result
+
+
+def integer(value: Any) -> int:
+    result = value if isinstance(value, int) else number(value)
+    if result != int(result):
+        raise UserError(f"{value!r} is not a whole number")
+    return int(result)
+
+
+def flag(value: Any) -> bool:
+    text = str(value or 0).strip().lower()
+    if text in ("0", "0.0", "false", "no", "", "unspecified"):
+        return False
+    if text in ("1", "1.0", "true", "yes"):
+        return True
+    raise UserError(f"{reprlib.repr(value)} should be 0 or 1")
+
+
+def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Labelling tools write 0 or nothing when they did not look."""
+    size = integer(width or 0), integer(height or 0)
+    return size if min(size) > 0 else None
+
+
+def class_name(value: Any) -> str:
+    """One spelling for names that look the same, so that they are one class."""
+    name = " ".join(str(value).split()) if isinstance(value, str | int | float) else ""
+    if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise UserError(f"{reprlib.repr(value)} is not a class name")
+    return unicodedata.normalize("NFC", name)
+
+
+def distinct_names(classes: Iterable[tuple[int, Any]]) -> dict[int, str]:
+    """Names by id. Two ids with one name stay two classes: "crane" and "crane (517)"."""
+    names: dict[int, str] = {}
+    taken = set()
+    for class_id, name in sorted((class_id, class_name(name)) for class_id, name in classes):
+        if class_id in names:
+            if names[class_id] != name:
+                raise UserError(f"class id {class_id} is both {names[class_id]!r} and {name!r}")
+            continue
+        names[class_id] = f"{name} ({class_id})" if name in taken else name
+        taken.add(names[class_id])
+    return names
+
+
+def polygon_bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """The x, y, width and height of the box around x1, y1, x2, y2, ..."""
+    xs, ys = points[0::2], points[1::2]
+    return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)

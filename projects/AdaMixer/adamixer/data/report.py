@@ -1,0 +1,33 @@
+"""Everything found wrong with a dataset, grouped by kind, so that it can be fixed in one go."""
+
+from collections import defaultdict
+
+from ..errors import UserError
+
+
+class Report:
+    def __init__(self) -> None:
+        self.errors: dict[str, list[str]] = defaultdict(list)  # these stop training
+        self.notes: dict[str, list[str]] = defaultdict(list)  # these have been dealt with
+
+    def error(self, kind: str, where: str) -> None:
+        self.errors[kind].append(where)
+
+    def note(self, kind: str, where: str) -> None:
+        self.notes[kind].append(where)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise UserError(f"The dataset cannot be used.\n{describe(self.errors, 5)}")
+
+
+def describe(problems: dict[str, list[str]], examples: int | None = None) -> str:
+    """Each kind with its count and its first `examples` places, or all of them."""
+    lines = []
+    for kind, places in problems.items():
+        lines.append(f"{kind}: {len(places):,}")
+        lines += [f"  {place}" for place in places[:examples]]
+        if examples is not None and len(places) > examples:
+            lines.append(f"  and {len(places) - examples:,} more")
+    # File names need not be valid Unicode, and must still be printable.
+    return "\n".join(lines).encode(errors="backslashreplace").decode()
