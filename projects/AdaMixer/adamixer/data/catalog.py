@@ -48,8 +48,8 @@ def register_dataset(
     Returns:
         Each split's name in the catalogues: {"train": "pets_train", "val": "pets_val", ...}.
     """
-    path = absolute(root)
-    source = find_source(path)
+    source = find_source(root)
+    path = source.root
     dataset = load(source, train, val, training=True)
     dataset.report.raise_errors()
     load_others(source, dataset)
@@ -72,10 +72,8 @@ def register_dataset(
 def prepare_data(root: str | None, train: str | None, val: str | None, *, training: bool) -> Data:
     """Reads, checks and registers a run's data: splits of `root`, or else registered datasets."""
     if root:
-        path = absolute(root)
-        source = find_source(path)
+        source = find_source(root)
     else:
-        path = ""
         if train is None and (training or val is None):
             train = _COCO_TRAIN
         if val is None and train == _COCO_TRAIN:
@@ -86,8 +84,9 @@ def prepare_data(root: str | None, train: str | None, val: str | None, *, traini
     dataset.report.raise_errors()
     _log(dataset)
 
+    path = source.root
     label = os.path.basename(path) or val or train
-    names = _register(dataset, f"{label}_{_digest(path, train, val, training)}", path)
+    names = _register(dataset, f"{label}_{_digest(path, root, train, val, training)}", path)
     records = {key: split.records for key, split in dataset.splits.items()}
     classes = next(iter(dataset.splits.values())).classes
     made_split = None
@@ -108,14 +107,10 @@ def prepare_data(root: str | None, train: str | None, val: str | None, *, traini
     )
 
 
-def absolute(root: str | os.PathLike) -> str:
-    return os.path.abspath(os.path.expanduser(root))
-
-
-def summary(key: str, split: CleanSplit) -> str:
+def _summary(key: str, split: CleanSplit) -> str:
     counts = [len(record["annotations"]) for record in split.records]
     origin = "" if split.origin == key else f" ({split.origin})"
-    empty = f", {counts.count(0):,} images with no boxes" if 0 in counts else ""
+    empty = f", images with none: {counts.count(0):,}" if 0 in counts else ""
     return f"{key}{origin}: {len(counts):,} images, {sum(counts):,} boxes{empty}"
 
 
@@ -124,7 +119,7 @@ def _digest(*values: object) -> str:
 
 
 def _log(dataset: Dataset) -> None:
-    splits = "; ".join(summary(key, split) for key, split in dataset.splits.items())
+    splits = "; ".join(_summary(key, split) for key, split in dataset.splits.items())
     logger.info("%s, %d classes. %s", dataset.format, len(dataset.splits["val"].classes), splits)
     if dataset.report.notes:
         logger.warning("%s", describe(dataset.report.notes, 2))

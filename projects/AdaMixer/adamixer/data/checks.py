@@ -46,8 +46,8 @@ def clean(samples: list[Sample], classes: list[str], report: Report) -> list[dic
         ]
         record = {"file_name": sample.image, "image_id": image_id, "height": height, "width": width}
         records.append(record | {"annotations": annotations})
-        if stored and header.turned:
-            records[-1]["ignore_exif"] = True
+        if header.turned:
+            records[-1]["ignore_exif"] = stored
     _check_convention(samples, changes, report)
     return records
 

@@ -1,7 +1,7 @@
 """Opening a dataset: its format, its splits, one list of classes, and every check."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ..errors import UserError
@@ -28,16 +28,16 @@ class Dataset:
     held_out: bool = False
 
 
-def find_source(root: str) -> Source:
-    """`root` is an absolute path: a folder, a COCO file or a YOLO data.yaml."""
+def find_source(path: str | os.PathLike) -> Source:
+    """The dataset in a folder, or the one that a COCO file or a YOLO data.yaml describes."""
+    root = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(root):
         raise UserError(f"The dataset {root} does not exist.")
-    folder, files = (
-        (root, [*walk(root)]) if os.path.isdir(root) else (os.path.dirname(root), [root])
-    )
+    folder = root if os.path.isdir(root) else os.path.dirname(root)
+    files = list(walk(root)) if folder == root else [root]
     for find in (yolo.find, coco.find, voc.find, yolo.find_without_yaml):
         if (source := find(folder, files)) and source.splits:
-            return source
+            return replace(source, root=folder)
     raise UserError(
         f"No dataset was found in {root}. It should be a folder that holds images and their "
         "labels, as UTF-8 text: COCO JSON, Pascal VOC XML, or YOLO with data.yaml or classes.txt."
@@ -71,18 +71,18 @@ def load(source: Source, train: str | None, val: str | None, *, training: bool) 
 def load_others(source: Source, dataset: Dataset) -> None:
     """Adds the splits that training does not use. Their faults do not make it unusable."""
     used = {split.origin for split in dataset.splits.values()}
-    classes = Split([], dict(dataset.splits["train"].classes))
     for name in source.splits:
         if name in used:
             continue
         report = Report()
         split = _read(source, name, report)
-        names = list(dict.fromkeys([*classes.classes, *split.classes]))
+        names = list(dict.fromkeys([*dataset.splits["train"].classes, *split.classes]))
         result = _clean(name, split, names, report)
         if not report.errors:
             dataset.splits[f"original_{name}" if name in dataset.splits else name] = result
         for kind, places in (report.errors | report.notes).items():
-            known = set(dataset.report.notes.get(kind, ()))  # trainval repeats train and val
+            # trainval repeats what has been said of train and val.
+            known = {*dataset.report.notes.get(kind, ()), *dataset.report.errors.get(kind, ())}
             for place in places:
                 if place not in known:
                     dataset.report.note(f"In the unused split {name}. {kind}", place)

@@ -45,6 +45,7 @@ class Source:
 
     format: str
     splits: dict[str, Callable[[Report], Split]]
+    root: str = ""  # an absolute path, unless the dataset came from Detectron2's catalogue
 
 
 def role(split: str) -> str | None:

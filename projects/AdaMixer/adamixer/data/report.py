@@ -27,7 +27,7 @@ def describe(problems: dict[str, list[str]], examples: int | None = None) -> str
     for kind, places in problems.items():
         lines.append(f"{kind}: {len(places):,}")
         lines += [f"  {place}" for place in places[:examples]]
-        if examples is not None and len(places) > examples:
+        if examples and len(places) > examples:
             lines.append(f"  and {len(places) - examples:,} more")
     # File names need not be valid Unicode, and must still be printable.
     return "\n".join(lines).encode(errors="backslashreplace").decode()

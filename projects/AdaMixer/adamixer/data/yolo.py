@@ -48,7 +48,7 @@ def find(root: str, files: list[str]) -> Source | None:
         for path in files
         if path.lower().endswith((".yaml", ".yml"))
         and path[len(root) :].count(os.sep) <= 2
-        and (stem(path) in _USUAL_STEMS or mentions(path, rb"(?m)^\W*names\W*:"))
+        and (stem(path) in _USUAL_STEMS or mentions(path, rb"(?m)^[^\w\s]*names\W*:"))
     ]
     if not paths:
         return None

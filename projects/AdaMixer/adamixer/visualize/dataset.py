@@ -1,0 +1,118 @@
+"""What a dataset holds, in four pictures."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+from scipy import sparse
+
+from ..data import read_image
+from .drawing import draw_boxes, plain
+
+_MAX_CLASSES = 80  # the most frequent ones: more cannot be read in a picture
+_SAMPLES, _COLUMNS, _SAMPLE_SIZE = 12, 3, 640
+
+Splits = dict[str, list[dict]]
+
+
+def draw_dataset(splits: Splits, class_names: list[str], folder: Path) -> list[Path]:
+    """Draws splits of Detectron2 records into a folder, and returns the files."""
+    records = [record for split in splits.values() for record in split]
+    counts = boxes_per_class(records)
+    shown = sorted(range(len(class_names)), key=lambda index: -counts[index])[:_MAX_CLASSES]
+    labels = [_label(class_names[index]) for index in shown]
+    figures = {
+        "samples.png": _samples(records, class_names),
+        "class_counts.png": _class_counts(splits, shown, labels),
+        "objects_per_image.png": _objects_per_image(splits),
+        "cooccurrence.png": _heat_map(cooccurrence(records, len(class_names), shown), labels),
+    }
+    for name, figure in figures.items():
+        figure.savefig(folder / name, dpi=110)
+    return [folder / name for name in figures]
+
+
+def boxes_per_class(records: list[dict]) -> Counter[int]:
+    return Counter(box["category_id"] for record in records for box in record["annotations"])
+
+
+def cooccurrence(records: list[dict], num_classes: int, shown: list[int]) -> np.ndarray:
+    """[i, j] is the share of the images with class shown[i] that have class shown[j] too."""
+    pairs = {(i, box["category_id"]) for i, r in enumerate(records) for box in r["annotations"]}
+    shape = len(records), num_classes
+    present = sparse.csc_array((np.ones(len(pairs)), tuple(zip(*pairs))), shape)[:, shown]
+    together = (present.T @ present).toarray()
+    return together / np.maximum(together.diagonal(), 1)[:, None]
+
+
+def _label(text: str) -> str:
+    text = text.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+    return plain(text if len(text) <= 40 else f"{text[:22]}…{text[-17:]}")
+
+
+def _samples(records: list[dict], class_names: list[str]) -> Figure:
+    labelled = [record for record in records if record["annotations"]]
+    chosen = labelled[:: max(len(labelled) // _SAMPLES, 1)][:_SAMPLES]
+    # Turned photos come first, since their labels are the likeliest to be misplaced.
+    turned = [record for record in labelled if "ignore_exif" in record][:_COLUMNS]
+    chosen = (turned + [record for record in chosen if record not in turned])[:_SAMPLES]
+    rows = -(-len(chosen) // _COLUMNS)
+    figure = Figure(figsize=(6 * _COLUMNS, 4.8 * rows), layout="constrained")
+    for position, record in enumerate(chosen, 1):
+        scale = _SAMPLE_SIZE / max(record["width"], record["height"])
+        size = max(round(record["width"] * scale), 1), max(round(record["height"] * scale), 1)
+        image = np.asarray(Image.fromarray(read_image(record)).resize(size))
+        boxes = np.array([box["bbox"] for box in record["annotations"]]) * scale
+        boxes[:, 2:] += boxes[:, :2]
+        classes = [box["category_id"] for box in record["annotations"]]
+        axes = figure.add_subplot(rows, _COLUMNS, position)
+        axes.imshow(draw_boxes(image, boxes, [class_names[index] for index in classes], classes))
+        axes.set_title(_label(Path(record["file_name"]).name))
+        axes.set_axis_off()
+    return figure
+
+
+def _class_counts(splits: Splits, shown: list[int], labels: list[str]) -> Figure:
+    figure = Figure(figsize=(9, 1.6 + 0.2 * len(shown)), layout="constrained")
+    axes = figure.add_subplot(title="Boxes of each class", xlabel="Boxes")
+    total = np.zeros(len(shown), dtype=int)
+    for name, records in splits.items():
+        counts = boxes_per_class(records)
+        lengths = [counts[index] for index in shown]
+        bars = axes.barh(range(len(shown)), lengths, left=total, label=name)
+        total = total + lengths
+    axes.bar_label(bars, [f"{count:,}" for count in total], padding=3)
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set(xlim=(0, 1.1 * total.max()), ylim=(len(shown) - 0.4, -0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _objects_per_image(splits: Splits) -> Figure:
+    counts = [[len(record["annotations"]) for record in split] for split in splits.values()]
+    most = max(max(split, default=0) for split in counts)
+    step = most // 100 + 1
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    axes = figure.add_subplot(title="Objects in each image", xlabel="Objects", ylabel="Images")
+    bins = (np.arange(0, most + step + 1, step) - 0.5).tolist()
+    axes.hist(counts, bins, stacked=True, rwidth=0.9, label=list(splits))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend()
+    return figure
+
+
+def _heat_map(shares: np.ndarray, labels: list[str]) -> Figure:
+    side = 5 + 0.14 * len(labels)
+    figure = Figure(figsize=(side + 1.5, side), layout="constrained")
+    title = "Of the images with the row's class,\nthe share that have the column's too"
+    axes = figure.add_subplot(title=title)
+    shown = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(labels)), labels, rotation=90)
+    axes.set_yticks(range(len(labels)), labels)
+    figure.colorbar(shown, shrink=0.6)
+    return figure
