@@ -1,0 +1,5 @@
+"""Table 3: 500 queries."""
+
+from .r50_1x import data, lr_multiplier, model, optimizer, test, train
+
+model.queries.count = 500

@@ -1,0 +1,50 @@
+"""AdaMixer with ResNet-50 and 100 queries (the paper's Table 2)."""
+
+from detectron2.config import LazyCall as L
+
+from adamixer.modeling import AdaMixer, AdaMixerDecoder, ChannelMapper, LearnedQueries, TimmBackbone
+from adamixer.objectives import SetLoss, SigmoidFocal
+
+model = L(AdaMixer)(
+    backbone=L(TimmBackbone)(
+        name="resnet50.tv_in1k",
+        levels=4,
+        freeze_stem=True,
+        batch_norm="frozen_statistics",
+        deformable=[],
+        output_norm=False,
+        options={},
+    ),
+    neck=L(ChannelMapper)(dim="${..decoder.dim}", pyramid="none"),
+    queries=L(LearnedQueries)(count=100, dim="${..decoder.dim}", normalize=True),
+    decoder=L(AdaMixerDecoder)(
+        classification="${..classification}",
+        dim=256,
+        stages=6,
+        heads=8,
+        hidden=2048,
+        groups=4,
+        in_points=32,
+        out_points=128,
+        mixing=["channel", "spatial"],
+        adaptive_sampling=True,
+        adaptive_mixing=True,
+        sinusoid=True,
+        iof=True,
+        sampler="gathered",
+    ),
+    # The number of classes follows the data, or the checkpoint.
+    classification=L(SigmoidFocal)(num_classes=80, alpha=0.25, gamma=2.0),
+    objective=L(SetLoss)(
+        classification="${..classification}",
+        class_weight=2.0,
+        l1_weight=5.0,
+        giou_weight=2.0,
+        l1_format="xyxy",
+        auxiliary=True,
+    ),
+    two_pass=None,
+    pixel_mean=None,  # the backbone's own
+    pixel_std=None,
+    frozen=[],
+)

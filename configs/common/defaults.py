@@ -1,0 +1,66 @@
+"""Every setting outside the model. The values are AdaMixer's 12-epoch recipe."""
+
+import torch
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from fvcore.common.param_scheduler import MultiStepParamScheduler
+
+data = dict(
+    root="",  # a dataset's folder; without it, `train` and `val` name registered datasets
+    train="",  # found under `root`, or else coco_2017_train
+    val="",  # found under `root`, or else coco_2017_val
+    fraction=1.0,  # train on this share of the images, chosen by train.seed
+    augmentations=[
+        L(T.RandomFlip)(),
+        L(T.ResizeShortestEdge)(short_edge_length=[800], max_size=1333, sample_style="choice"),
+    ],
+    workers=None,  # loading processes; None is 4 beside a GPU and 0 on a CPU
+    cache="",  # a folder for the outputs of a frozen backbone, or backbone and neck
+)
+
+train = dict(
+    output_dir="output",
+    init_checkpoint="",  # a whole detector's weights
+    backbone_weights="imagenet",  # without those: `imagenet` from the hub, a file, or `random`
+    new_modules=[],  # modules that init_checkpoint may lack
+    seed=0,  # -1 draws one
+    device="auto",
+    precision="auto",
+    # Length. Setting max_iter or max_minutes replaces epochs.
+    epochs=12,
+    max_iter=None,
+    max_minutes=None,
+    # The step
+    batch_size=16,  # images in an optimiser step, over all processes
+    images_per_pass=2,  # images padded and run together; gradients accumulate over passes
+    base_lr=2.5e-5,  # at base_batch_size; it follows batch_size by the square root
+    base_batch_size=16,
+    lr_factors=dict(backbone=1.0),  # by the model's parts
+    no_decay=[],  # regular expressions for the names of parameters without weight decay
+    warmup_steps=500,  # cut short at a tenth of the run
+    clip_norm=1.0,
+    ema_decay=None,  # such as 0.999: evaluate and save a moving average of the weights
+    max_skipped=5,  # stop after this many non-finite steps in a row
+    # Evaluating, saving and logging
+    evaluations=12,  # at most this many, an epoch or more apart, the last at the end; 0 for none
+    eval_period=None,  # or every this many steps
+    patience=None,  # stop after this many evaluations without a better AP
+    checkpoint_minutes=15.0,
+    checkpoint_period=None,  # also save every this many steps
+    keep_checkpoints=2,
+    log_period=20,  # steps between entries in metrics.json and TensorBoard
+)
+
+test = dict(
+    min_size=800,
+    max_size=1333,
+    precision="fp32",
+    score_threshold=0.0,
+    second_look=False,
+)
+
+# Setting lr here takes the place of train.base_lr and its scaling.
+optimizer = L(torch.optim.AdamW)(lr=None, weight_decay=1e-4, betas=[0.9, 0.999], fused=True)
+
+# Milestones count in units of which the last is the whole run, so the schedule stretches to fit.
+lr_multiplier = L(MultiStepParamScheduler)(values=[1.0, 0.1, 0.01], milestones=[8, 11, 12])

@@ -1,0 +1,56 @@
+"""Our checkpoint format. It holds tensors and plain values only."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import UserError
+from ..files import replacing
+
+# Raise this, and migrate in `from_dict`, when a stored key, class name or argument changes.
+FORMAT_VERSION = 1
+
+_TYPES = {
+    "model": dict,
+    "class_names": list,
+    "category_ids": list,
+    "config": dict,
+    "score": float | None,
+    "training": dict | None,
+}
+
+
+@dataclass
+class Checkpoint:
+    """Weights under our names, and whatever else their file could tell."""
+
+    model: dict[str, Tensor]
+    class_names: list[str] | None = None
+    category_ids: list[int] | None = None
+    config: dict[str, Any] | None = None  # the `model` and `test` sections
+    score: float | None = None  # validation AP, in model_best.pth
+    training: dict[str, Any] | None = None  # what resuming needs; not in files meant for use
+    source: str = "the checkpoint"
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], source: str) -> "Checkpoint":
+        if stored["format_version"] != FORMAT_VERSION:
+            raise UserError(
+                f"{source} has format version {stored['format_version']!r}, and this release "
+                f"reads {FORMAT_VERSION}. Upgrade adamixer."
+            )
+        for name, kind in _TYPES.items():
+            if not isinstance(stored.get(name), kind):  # type: ignore[arg-type]
+                raise UserError(f"{source} is damaged: it has no usable {name!r}.")
+        return cls(**{name: stored.get(name) for name in _TYPES}, source=source)  # type: ignore[arg-type]
+
+    def save(self, path: Path) -> None:
+        for name, tensor in self.model.items():
+            if not tensor.isfinite().all():
+                raise UserError(f"Training diverged: {name} is not finite. {path} is not written.")
+        stored = {name: getattr(self, name) for name in _TYPES}
+        with replacing(path) as file:
+            torch.save({"format_version": FORMAT_VERSION, **stored}, file)

@@ -1,0 +1,129 @@
+"""Putting weights into a model. Whatever does not fit is an error, never a random layer."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..modeling import Detector, TimmBackbone
+from .format import Checkpoint
+from .sources import read_file, weights_in
+
+logger = logging.getLogger(__name__)
+
+# These have a row for each class, and then one for the background where the model has it.
+_CLASS_LAYER = re.compile(r"\.(classifier\.(weight|bias)|class_embedding)$")
+
+
+def load_weights(
+    model: Detector,
+    checkpoint: Checkpoint,
+    new_modules: Sequence[str] = (),
+    class_names: list[str] | None = None,
+) -> None:
+    """Load every weight of the model from the checkpoint.
+
+    Args:
+        new_modules: modules that keep their initial values if the checkpoint has none of theirs.
+        class_names: the classes that training is about to use. Rows of the class layers follow
+            their names, and the rest restart.
+    """
+    own, weights = _learned(model.state_dict()), _learned(checkpoint.model)
+    if class_names is not None and class_names != checkpoint.class_names:
+        weights = _adapt_classes(model, own, weights, checkpoint, class_names)
+    for module in new_modules:
+        fresh = {key: value for key, value in own.items() if key.startswith(f"{module}.")}
+        if fresh and not any(key.startswith(f"{module}.") for key in weights):
+            logger.info(f"{module} is new: it keeps its initial values.")
+            weights.update(fresh)
+    _load_exactly(model, own, weights, checkpoint.source)
+    logger.info(f"Loaded {checkpoint.source}.")
+
+
+def load_backbone(backbone: TimmBackbone, source: str) -> None:
+    """`source` is `imagenet` for the hub's weights of that name, a file, or `random`."""
+    if source == "random":
+        logger.info("The backbone starts from random weights.")
+        return
+    overlay = None
+    if source != "imagenet":
+        path = Path(source).expanduser()
+        if not path.is_file():
+            raise UserError(
+                f"train.backbone_weights is imagenet, random or a file, not {source!r}."
+            )
+        overlay = {"state_dict": weights_in(read_file(path), path)}
+    try:
+        pretrained = backbone.create(pretrained=True, pretrained_cfg_overlay=overlay)
+    except Exception as error:  # neither timm nor the hub's client has a base for its errors
+        raise UserError(
+            f"Cannot load {source} weights for {backbone.name}: {str(error)[:300]}\n"
+            "Set train.backbone_weights to a file of that model's weights, or to random."
+        ) from error
+    own = _learned(backbone.body.state_dict())
+    offsets = {key: value for key, value in own.items() if ".conv_offset." in key}
+    _load_exactly(backbone.body, own, {**offsets, **_learned(pretrained.state_dict())}, source)
+    logger.info(f"Loaded {source} weights for {backbone.name}; the rest of the model is new.")
+
+
+def _learned(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Without batch norm's step counter, which affects nothing and which many files lack."""
+    return {key: value for key, value in weights.items() if "num_batches_tracked" not in key}
+
+
+def _load_exactly(
+    module: nn.Module, own: dict[str, Tensor], weights: dict[str, Tensor], source: str
+) -> None:
+    problems = {
+        "missing": [key for key in own if key not in weights],
+        "not in the model": [key for key in weights if key not in own],
+        "of another shape": [
+            f"{key} is {list(value.shape)}, not {list(own[key].shape)}"
+            for key, value in weights.items()
+            if key in own and value.shape != own[key].shape
+        ],
+        "not finite": [key for key, value in weights.items() if not value.isfinite().all()],
+    }
+    lines = [
+        f"  {len(keys)} {kind}: {'; '.join(keys[:3])}" for kind, keys in problems.items() if keys
+    ]
+    if lines:
+        if not own.keys() & weights.keys():
+            lines.append("No name matches. A backbone's weights go in train.backbone_weights.")
+        raise UserError("\n".join([f"The weights in {source} do not fit this model:", *lines]))
+    module.load_state_dict(weights, strict=False)
+
+
+def _adapt_classes(
+    model: Detector,
+    own: dict[str, Tensor],
+    weights: dict[str, Tensor],
+    checkpoint: Checkpoint,
+    names: list[str],
+) -> dict[str, Tensor]:
+    keys = [key for key in own if _CLASS_LAYER.search(key) and key in weights]
+    if checkpoint.class_names is None and all(own[k].shape == weights[k].shape for k in keys):
+        logger.info(f"{checkpoint.source} names no classes; its rows are taken in order.")
+        return weights
+    old_rows = {name: row for row, name in enumerate(checkpoint.class_names or [])}
+    kept = {row: old_rows[name] for row, name in enumerate(names) if name in old_rows}
+    adapted = dict(weights)
+    for key in keys:
+        if len(kept) < len(names) and not model.get_parameter(key).requires_grad:
+            raise UserError(
+                f"The data has classes that {checkpoint.source} lacks, but model.frozen keeps "
+                f"{key} from learning them. Fine-tune the detector on this data first."
+            )
+        if weights[key].shape[1:] == own[key].shape[1:] and len(weights[key]) >= len(old_rows):
+            adapted[key] = own[key].clone()
+            background = {-1: -1} if len(own[key]) > len(names) else {}
+            for new, old in {**kept, **background}.items():
+                adapted[key][new] = weights[key][old]
+    logger.info(
+        f"Class layers adapted to {len(names)} classes: {len(kept)} keep their rows by name, "
+        f"and {len(names) - len(kept)} restart."
+    )
+    return adapted

@@ -1,0 +1,110 @@
+"""Training batches that depend only on the seed and the step.
+
+So a resumed run sees what an unbroken one would, with any number of processes and workers.
+"""
+
+import itertools
+import math
+import operator
+import os
+import random
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.data import DatasetFromList, build_batch_data_loader
+from detectron2.utils import comm
+from torch.utils.data import Dataset, Sampler, get_worker_info
+
+from ..errors import UserError
+
+Record = dict[str, Any]
+
+
+def seed_everything(*keys: int) -> None:
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def take_fraction(records: list[Record], fraction: float, seed: int) -> list[Record]:
+    order = np.random.default_rng(seed).permutation(len(records))
+    return [records[i] for i in sorted(order[: math.ceil(fraction * len(records))])]
+
+
+class Batches(Dataset):
+    """Item `step` is this process's share of that step's batch.
+
+    An epoch shows every image once, and fills its last batch with a few again. Each run of
+    `group` images is all wide or all tall, where the data allows, which saves padding.
+    """
+
+    def __init__(
+        self,
+        records: list[Record],
+        mapper: Callable[[Record], Record],
+        batch_size: int,
+        group: int,
+        seed: int,
+    ) -> None:
+        processes = comm.get_world_size()
+        if batch_size % processes:
+            raise UserError(
+                f"train.batch_size, {batch_size}, must be a multiple of the {processes} processes."
+            )
+        share = batch_size // processes
+        self.slots = range(comm.get_rank() * share, (comm.get_rank() + 1) * share)
+        self.records = DatasetFromList(records, copy=False)
+        self.wide = np.array([record["width"] > record["height"] for record in records])
+        self.mapper, self.batch_size, self.seed = mapper, batch_size, seed
+        self.group = math.gcd(group, batch_size)
+        self.steps_per_epoch = math.ceil(len(records) / batch_size)
+        self._epoch, self._order = -1, np.empty(0)
+
+    def order(self, epoch: int) -> np.ndarray:
+        """Indices of records, [steps in an epoch, batch size]."""
+        if epoch != self._epoch:
+            rng = np.random.default_rng([self.seed, epoch])
+            order = np.resize(
+                rng.permutation(len(self.wide)), self.steps_per_epoch * self.batch_size
+            )
+            groups = order[np.argsort(self.wide[order], kind="stable")].reshape(-1, self.group)
+            self._epoch, self._order = epoch, rng.permutation(groups).reshape(-1, self.batch_size)
+        return self._order
+
+    def __getitem__(self, step: int) -> list[Record] | UserError:
+        if get_worker_info() is not None:
+            # Leave the process group, so that a signal to it does not kill us before the save.
+            os.setpgrp()
+        epoch, row = divmod(step, self.steps_per_epoch)
+        batch = []
+        for slot in self.slots:
+            seed_everything(self.seed, step, slot)
+            try:
+                batch.append(self.mapper(self.records[self.order(epoch)[row, slot]]))
+            except UserError as error:
+                return error  # raised in a worker, it would arrive with a traceback in its text
+        return batch
+
+    def stream(self, first_step: int, workers: int) -> Generator[list[Record], None, None]:
+        loader = build_batch_data_loader(
+            self,
+            _Steps(first_step),
+            total_batch_size=comm.get_world_size(),  # one item each: it is already a batch
+            num_workers=workers,
+            collate_fn=operator.itemgetter(0),
+        )
+        for batch in loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+
+
+class _Steps(Sampler):
+    def __init__(self, first: int) -> None:
+        self.first = first
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.count(self.first)

@@ -1,0 +1,62 @@
+"""Scoring a model on the validation split."""
+
+import logging
+import math
+from pathlib import Path
+
+from detectron2.data import build_detection_test_loader
+from detectron2.evaluation import inference_on_dataset
+from detectron2.utils import comm
+from omegaconf import DictConfig
+from torch.utils.data import SequentialSampler
+
+from ..data import Data, DetectionEvaluator
+from ..data.mapper import Mapper
+from ..files import write_json
+from ..inference import Inference
+from ..modeling import Detector
+from .distributed import on_main
+from .logs import Progress
+
+logger = logging.getLogger(__name__)
+
+COCO_CAP = 100
+HEADLINE = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+
+
+class Evaluation:
+    """Made before training starts, so that what would stop it stops the run early."""
+
+    def __init__(self, cfg: DictConfig, data: Data, class_names: list[str]) -> None:
+        self.cfg, self.data = cfg, data
+        self.folder = Path(cfg.train.output_dir)
+        crowded = max(len(record["annotations"]) for record in data.val) > COCO_CAP
+        cap = max(COCO_CAP, cfg.model.queries.count) if crowded else COCO_CAP
+        if cap != COCO_CAP:
+            logger.info(f"Some images are crowded: evaluation counts up to {cap} detections each.")
+        self.evaluator = DetectionEvaluator(data.val_name, class_names, str(self.folder), cap)
+
+    def __call__(self, model: Detector) -> dict[str, float]:
+        """Writes results.json. Every process gets the scores that the data allows, in percent."""
+        inference = Inference(model, **self.cfg.test)
+        mapper = Mapper([] if self.cfg.test.second_look else [inference.resize], training=False)
+        # With fewer images than processes, some have none, which Detectron2's loop cannot take.
+        share = self.data.val[comm.get_rank() :: comm.get_world_size()]
+        if share:
+            workers = 0 if model.device.type == "cpu" else 2
+            loader = build_detection_test_loader(
+                share, mapper=mapper, sampler=SequentialSampler(share), num_workers=workers
+            )
+            results = inference_on_dataset(inference, Progress(loader, "Evaluated"), self.evaluator)
+        else:
+            self.evaluator.reset()
+            results = self.evaluator.evaluate()
+        return on_main(lambda: self._report(results["bbox"]))
+
+    def _report(self, scores: dict[str, float]) -> dict[str, float]:
+        known = {name: float(value) for name, value in scores.items() if math.isfinite(value)}
+        # JSON has no NaN: a size or class with no objects is null.
+        write_json(self.folder / "results.json", {"bbox": {key: known.get(key) for key in scores}})
+        line = "  ".join(f"{name} {known[name]:.1f}" for name in HEADLINE if name in known)
+        logger.info(f"{line}  on {len(self.data.val)} images")
+        return known

@@ -1,0 +1,95 @@
+"""A run's folder: claiming it, and the checkpoints in it."""
+
+import contextlib
+import fcntl
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from omegaconf import DictConfig
+
+from ..checkpoints import Checkpoint, read_checkpoint
+from ..config import plain
+from ..errors import UserError
+from ..files import replacing
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """Only the first process calls the methods that write."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        self.final = self.path / "model_final.pth"
+        self.best = self.path / "model_best.pth"
+        self.metrics = self.path / "metrics.json"
+        self.log = self.path / "log.txt"
+
+    def checkpoints(self) -> list[Path]:
+        """Those that a run can resume from, oldest first."""
+        return sorted(self.path.glob(f"checkpoint_{'[0-9]' * 9}.pth"))
+
+    def holds_run(self) -> bool:
+        return bool(self.checkpoints() or any(self.path.glob("model_*.pth")))
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot use {self.path} as train.output_dir: {error}") from error
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second run out. The lock goes with the process, however that ends."""
+        self.create()
+        with (self.path / ".lock").open("w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError) as error:
+                raise UserError(f"Another run is training in {self.path} right now.") from error
+            except OSError:
+                logger.warning(f"{self.path} cannot be locked; start no other run in it.")
+            for leftover in self.path.glob(".*.partial"):
+                leftover.unlink()
+            yield
+
+    def resume_point(self, resume: bool) -> Path | None:
+        """The checkpoint to go on from, or None to start. Refuses to overwrite a run."""
+        if not resume and self.holds_run():
+            raise UserError(
+                f"{self.path} already holds a run. Add --resume to go on with it, or choose "
+                "another train.output_dir."
+            )
+        if resume and not self.checkpoints() and self.final.exists():
+            raise UserError(
+                f"{self.path} holds a finished run with no checkpoint to resume. To train on from "
+                f"it, use train.init_checkpoint={self.final} and another train.output_dir."
+            )
+        return next(reversed(self.checkpoints()), None)
+
+    def save_config(self, cfg: DictConfig) -> None:
+        with replacing(self.path / "config.yaml") as file:
+            yaml.safe_dump(plain(cfg, resolve=False), file, encoding="utf-8", allow_unicode=True)
+
+    def forget_metrics_from(self, step: int) -> None:
+        """Drop what was logged after the checkpoint, since those steps are about to run again."""
+        if self.metrics.exists():
+            lines = self.metrics.read_bytes().splitlines(keepends=True)
+            whole = (line for line in lines if line.endswith(b"}\n"))
+            with replacing(self.metrics) as file:
+                file.writelines(line for line in whole if json.loads(line)["iteration"] < step)
+
+    def save_checkpoint(self, checkpoint: Checkpoint, steps: int, keep: int) -> None:
+        checkpoint.save(self.path / f"checkpoint_{steps:09d}.pth")
+        for old in self.checkpoints()[:-keep]:
+            old.unlink()
+
+    def save_if_best(self, checkpoint: Checkpoint) -> None:
+        # The file is the authority: it may be newer than the checkpoint that the run resumed from.
+        held = read_checkpoint(self.best).score if self.best.exists() else None
+        if held is None or (checkpoint.score or 0) > held:
+            checkpoint.save(self.best)
+            logger.info(f"That is the best so far; saved {self.best}.")

@@ -1,0 +1,144 @@
+"""What happens between steps: logging, saving, evaluating and stopping."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+
+from ..checkpoints import Checkpoint
+from ..errors import Interrupted
+from .distributed import on_main
+from .evaluation import Evaluation
+from .folder import RunFolder
+from .logs import SECONDS_BETWEEN_LINES, clock
+
+logger = logging.getLogger(__name__)
+
+
+class LogProgress(HookBase):
+    """One line now and then: the longer the run, the rarer."""
+
+    def before_train(self) -> None:
+        self.logged_at, self.logged_steps = -math.inf, self.trainer.steps
+        self.first = self.trainer.progress, self.trainer.seconds
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        pause = min(max(SECONDS_BETWEEN_LINES, trainer.seconds / 20), 300)
+        due = time.monotonic() - self.logged_at > pause or trainer.finished
+        if not due or "total_loss" not in trainer.storage.histories():
+            return
+        steps = trainer.steps - self.logged_steps
+        loss, seconds = (trainer.storage.history(key).avg(steps) for key in ("total_loss", "time"))
+        pace = (trainer.seconds - self.first[1]) / (trainer.progress - self.first[0])
+        logger.info(
+            f"{trainer.progress:4.0%}  step {trainer.steps}  "
+            f"epoch {trainer.steps / trainer.schedule.steps_per_epoch:.1f}  loss {loss:.3f}  "
+            f"lr {trainer.storage.history('lr').latest():.2g}  {seconds:.2f} s/step  "
+            f"{clock(pace * (1 - trainer.progress))} left"
+        )
+        self.logged_at, self.logged_steps = time.monotonic(), trainer.steps
+
+
+class Evaluate(HookBase):
+    """Evaluates when due, keeps the best model, and stops a run that no longer improves."""
+
+    def __init__(
+        self, evaluation: Evaluation, folder: RunFolder, snapshot: Callable[[], Checkpoint]
+    ) -> None:
+        self.evaluation, self.folder, self.snapshot = evaluation, folder, snapshot
+        self.state: dict[str, Any] = {"steps": 0, "seconds": 0.0, "best": -1.0, "since_best": 0}
+
+    def due(self) -> bool:
+        trainer, settings = self.trainer, self.trainer.settings
+        if trainer.steps == self.state["steps"]:
+            return False
+        if trainer.finished:
+            return True
+        if settings.eval_period:
+            return trainer.steps % settings.eval_period == 0
+        before = trainer.schedule.progress(self.state["steps"], self.state["seconds"])
+        marks = [int(part * settings.evaluations + 1e-9) for part in (before, trainer.progress)]
+        rested = trainer.steps - self.state["steps"] >= trainer.schedule.steps_per_epoch
+        return rested and marks[1] > marks[0]
+
+    def before_train(self) -> None:
+        self.after_step()  # a checkpoint is saved just before each evaluation
+
+    def after_step(self) -> None:
+        if not self.due():
+            return
+        trainer, state = self.trainer, self.state
+        scores = self.evaluation(trainer.model_for_use)
+        named = {f"bbox/{name}": score for name, score in scores.items()}
+        trainer.storage.put_scalars(**named, smoothing_hint=False)
+        score = scores.get("AP", 0.0)
+        on_main(lambda: self.folder.save_if_best(replace(self.snapshot(), score=score)))
+
+        state["since_best"] = 0 if score > state["best"] else state["since_best"] + 1
+        state.update(steps=trainer.steps, seconds=trainer.seconds, best=max(score, state["best"]))
+        if state["since_best"] >= (trainer.settings.patience or math.inf):
+            logger.info(f"Stopping early: no better AP in {state['since_best']} evaluations.")
+            trainer.stopped_early = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+
+class Save(HookBase):
+    """Saves now and then, before each evaluation, and when Ctrl-C or SIGTERM ends the run.
+
+    A signal waits for the step to finish. Outside a step nothing is unsaved, and it acts at once.
+    """
+
+    def __init__(self, save: Callable[[], None], evaluation_due: Callable[[], bool]) -> None:
+        self.save, self.evaluation_due = save, evaluation_due
+        self.signal = 0
+        self.unsaved = False
+        self.handlers: dict[int, Any] = {}
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        first, self.signal = not self.signal, number
+        # One process cannot leave alone: the others would wait for it.
+        if first and not self.unsaved and comm.get_world_size() == 1:
+            raise Interrupted(number)
+
+    def before_train(self) -> None:
+        self.saved_at = self.trainer.seconds
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.handlers[number] = signal.signal(number, self._on_signal)
+
+    def before_step(self) -> None:
+        self.unsaved = True
+
+    def after_step(self) -> None:
+        trainer, settings = self.trainer, self.trainer.settings
+        stop = max(comm.all_gather(self.signal))
+        if (
+            stop
+            or trainer.finished
+            or self.evaluation_due()
+            or trainer.seconds - self.saved_at >= 60 * settings.checkpoint_minutes
+            or (settings.checkpoint_period and trainer.steps % settings.checkpoint_period == 0)
+        ):
+            on_main(self.save)
+            self.saved_at, self.unsaved = trainer.seconds, False
+            stop = max(comm.all_gather(self.signal))
+        if stop:
+            raise Interrupted(stop)
+
+    def after_train(self) -> None:
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)

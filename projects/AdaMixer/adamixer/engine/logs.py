@@ -1,0 +1,54 @@
+"""A log that is short enough to read."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from detectron2.utils import comm
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 20
+
+
+def start_logging(file: Path | None = None) -> None:
+    """The first process reports to the terminal and `file`; the others keep to errors."""
+    package = logging.getLogger("adamixer")
+    for handler in package.handlers:
+        handler.close()
+    package.handlers = [logging.StreamHandler(sys.stdout)]
+    if file is not None and comm.is_main_process():
+        package.handlers.append(logging.FileHandler(file, "a", "utf-8", errors="backslashreplace"))
+    for handler in package.handlers:
+        handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S"))
+    package.setLevel(logging.INFO if comm.is_main_process() else logging.ERROR)
+    package.propagate = False
+    logging.raiseExceptions = False  # a full disk is reported once, by the save that it stops
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Progress:
+    """A loader that logs how far it has come."""
+
+    def __init__(self, loader: Any, what: str) -> None:
+        self.loader, self.what = loader, what
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        start = logged = time.monotonic()
+        for done, item in enumerate(self.loader, 1):
+            yield item
+            now = time.monotonic()
+            if now - logged > SECONDS_BETWEEN_LINES:
+                left = (now - start) / done * (len(self) - done)
+                logger.info(f"{self.what} {done}/{len(self)}, {clock(left)} left")
+                logged = now

@@ -1,0 +1,42 @@
+"""The optimiser's parameter groups, and the moving average of the weights."""
+
+import re
+from collections import defaultdict
+
+import torch
+from omegaconf import DictConfig
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from ..config import build
+from ..errors import UserError
+from ..modeling.detector import PARTS
+
+
+def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
+    """Each group has an `lr_factor`; the trainer sets the rates themselves at every step."""
+    for part in cfg.train.lr_factors:
+        if part not in PARTS:
+            raise UserError(f"train.lr_factors has {part!r}, but the parts are {', '.join(PARTS)}.")
+    groups = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            factor = cfg.train.lr_factors.get(name.split(".")[0], 1.0)
+            decays = not any(re.search(pattern, name) for pattern in cfg.train.no_decay)
+            groups[factor, decays].append(parameter)
+    if not groups:
+        raise UserError("model.frozen leaves nothing to train.")
+    params = [
+        {"params": parameters, "lr_factor": factor, **({} if decays else {"weight_decay": 0.0})}
+        for (factor, decays), parameters in groups.items()
+    ]
+    return build(cfg.optimizer, params=params, lr=0.0)
+
+
+def build_average(model: nn.Module, decay: float) -> AveragedModel:
+    def update(averages: list[Tensor], weights: list[Tensor], count: Tensor | int) -> None:
+        # A short memory at first, or a short run's average would be mostly its initial weights.
+        ramped = min(decay, (1 + int(count)) / (10 + int(count)))
+        get_ema_multi_avg_fn(ramped)(averages, weights, count)
+
+    return AveragedModel(model, multi_avg_fn=update)

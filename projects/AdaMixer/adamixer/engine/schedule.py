@@ -1,0 +1,40 @@
+"""How long a run is, and the learning rate along it."""
+
+import math
+
+from omegaconf import DictConfig
+
+from ..config import build
+
+WARMUP_START = 0.001
+LONGEST_WARMUP = 0.1  # of the run
+
+
+class Schedule:
+    """Measures a run in steps, in seconds, or by whichever of the two runs out first."""
+
+    def __init__(self, cfg: DictConfig, steps_per_epoch: int) -> None:
+        train = cfg.train
+        self.steps_per_epoch = steps_per_epoch
+        by_epochs = math.ceil(round(train.epochs * steps_per_epoch, 6)) if train.epochs else None
+        self.steps: float = min(by_epochs or math.inf, train.max_iter or math.inf)
+        self.seconds: float = 60 * (train.max_minutes or math.inf)
+        self.warmup_steps = train.warmup_steps
+        self.multiplier = build(cfg.lr_multiplier)
+        scaled = train.base_lr * math.sqrt(train.batch_size / train.base_batch_size)
+        self.lr: float = scaled if cfg.optimizer.lr is None else cfg.optimizer.lr
+
+    def progress(self, steps: int, seconds: float) -> float:
+        """From 0 to 1, after this much training."""
+        return min(max(steps / self.steps, seconds / self.seconds), 1.0)
+
+    def learning_rate(self, steps: int, seconds: float) -> float:
+        progress = self.progress(steps, seconds)
+        warm = max(steps / self.warmup_steps, progress / LONGEST_WARMUP) if self.warmup_steps else 1
+        warmup = WARMUP_START + (1 - WARMUP_START) * min(warm, 1)
+        return self.lr * warmup * self.multiplier(min(progress, 1 - 1e-5))
+
+    def __str__(self) -> str:
+        steps = f"{self.steps} steps ({self.steps / self.steps_per_epoch:.3g} epochs)"
+        limits = {steps: self.steps, f"{self.seconds / 60:g} minutes": self.seconds}
+        return " or ".join(text for text, limit in limits.items() if math.isfinite(limit))

@@ -1,0 +1,26 @@
+"""The detectors and their parts. A checkpoint's config may name the classes exported here."""
+
+from .adamixer.decoder import AdaMixerDecoder
+from .adamixer.neck import ChannelMapper
+from .backbone import TimmBackbone
+from .detector import AdaMixer, Detector, TwoPassDETR
+from .detr.decoder import DetrDecoder
+from .detr.encoder import DetrEncoder
+from .modulators import CooccurrenceModulator, GraphModulator
+from .queries import LearnedQueries
+from .two_pass import TwoPass
+
+__all__ = [
+    "AdaMixer",
+    "AdaMixerDecoder",
+    "ChannelMapper",
+    "CooccurrenceModulator",
+    "Detector",
+    "DetrDecoder",
+    "DetrEncoder",
+    "GraphModulator",
+    "LearnedQueries",
+    "TimmBackbone",
+    "TwoPass",
+    "TwoPassDETR",
+]

@@ -1,0 +1,105 @@
+"""AdaMixer's decoder (Figure 4)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ...boxes import from_xyzr, to_xyzr
+from ...errors import UserError
+from ...ops import SAMPLERS, Sampler
+from ...structures import Classification, Features, Predictions, Queries
+from ..layers import FeedForward, classifier, linear, require_multiple, zero_linear
+from .attention import PositionAwareAttention
+from .mixing import AdaptiveMixing
+from .sampling import SamplingPoints
+
+
+class Stage(nn.Module):
+    """Attention, sampling and mixing, and a feed-forward layer; then a class and a better box."""
+
+    def __init__(
+        self,
+        attention: PositionAwareAttention,
+        points: SamplingPoints,
+        mixing: AdaptiveMixing,
+        classification: Classification,
+        dim: int,
+        hidden: int,
+    ) -> None:
+        super().__init__()
+        self.attention = attention
+        self.points = points
+        self.mixing = mixing
+        self.mixing_norm = nn.LayerNorm(dim)
+        self.feed_forward = FeedForward(dim, hidden)
+        self.class_head = nn.Sequential(linear(dim, dim), nn.LayerNorm(dim), nn.ReLU())
+        self.classifier = classifier(dim, classification)
+        self.box_head = nn.Sequential(linear(dim, dim), nn.LayerNorm(dim), nn.ReLU())
+        self.box_update = zero_linear(dim, 4)
+
+    def forward(
+        self, sample: Sampler, content: Tensor, xyzr: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, N, D], [B, N, 4] -> the new content and position, and logits [B, N, K]."""
+        content = self.attention(content, xyzr)
+        samples = sample(self.points(content, xyzr))
+        content = self.mixing_norm(content + self.mixing(content, samples))
+        content = self.feed_forward(content)
+
+        delta = self.box_update(self.box_head(content)).float()
+        xy = xyzr[..., :2] + delta[..., :2] * 2 ** xyzr[..., 2:3]  # Eq. 11
+        zr = xyzr[..., 2:] + delta[..., 2:]  # Eq. 12
+        return content, torch.cat([xy, zr], -1), self.classifier(self.class_head(content)).float()
+
+
+class AdaMixerDecoder(nn.Module):
+    """The defaults are the paper's Table 2."""
+
+    def __init__(
+        self,
+        *,
+        classification: Classification,
+        dim: int = 256,
+        stages: int = 6,
+        heads: int = 8,
+        hidden: int = 2048,
+        groups: int = 4,
+        in_points: int = 32,
+        out_points: int = 128,
+        mixing: Sequence[str] = ("channel", "spatial"),
+        adaptive_sampling: bool = True,
+        adaptive_mixing: bool = True,
+        sinusoid: bool = True,
+        iof: bool = True,
+        sampler: str = "gathered",
+    ) -> None:
+        super().__init__()
+        require_multiple(dim, groups, "the number of groups")
+        if min(stages, hidden, in_points, out_points) < 1:
+            raise UserError("stages, hidden, in_points and out_points must be at least 1.")
+        if sampler not in SAMPLERS:
+            raise UserError(f"The sampler is one of {', '.join(SAMPLERS)}, not {sampler!r}.")
+        self.sampler = sampler
+        self.stages = nn.ModuleList(
+            Stage(
+                PositionAwareAttention(dim, heads, sinusoid, iof),
+                SamplingPoints(dim, groups, in_points, adaptive_sampling),
+                AdaptiveMixing(dim, groups, in_points, out_points, mixing, adaptive_mixing),
+                classification,
+                dim,
+                hidden,
+            )
+            for _ in range(stages)
+        )
+
+    def forward(self, features: Features, queries: Queries) -> Predictions:
+        sample = SAMPLERS[self.sampler](features.maps, features.strides)
+        content, xyzr = queries.embeddings, to_xyzr(queries.boxes)
+        logits, positions = [], []
+        for stage in self.stages:
+            # Gradient passes from stage to stage through the content alone.
+            content, xyzr, stage_logits = stage(sample, content, xyzr.detach())
+            logits.append(stage_logits)
+            positions.append(xyzr)
+        return Predictions(torch.stack(logits), from_xyzr(torch.stack(positions)))

@@ -1,0 +1,63 @@
+"""The planes of the 3D feature space (section 3.3), and the pyramids of Table 4c."""
+
+from dataclasses import replace
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...errors import UserError
+from ...structures import Features
+from ..layers import require_multiple
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer
+
+
+class ChannelMapper(nn.Module):
+    """Brings every level to `dim` channels, then through one GroupNorm that all levels share."""
+
+    def __init__(self, *, dim: int, pyramid: str = "none") -> None:
+        super().__init__()
+        require_multiple(dim, 32, "GroupNorm's groups")
+        if pyramid not in ("none", "fpn", "pafpn"):
+            raise UserError(f"The pyramid is one of none, fpn and pafpn, not {pyramid!r}.")
+        self.dim = dim
+        self.pyramid_kind = pyramid
+        self.norm = nn.GroupNorm(32, dim)
+
+    def connect(self, channels: list[int]) -> None:
+        """Make the layers that depend on the backbone."""
+        self.projections = nn.ModuleList(_conv(inputs, self.dim, 1) for inputs in channels)
+        self.pyramid: nn.Module = nn.Identity()
+        if self.pyramid_kind != "none":
+            self.pyramid = Pyramid(self.dim, len(channels), self.pyramid_kind == "pafpn")
+
+    def forward(self, features: Features) -> Features:
+        maps = [project(level) for project, level in zip(self.projections, features.maps)]
+        return replace(features, maps=[self.norm(level) for level in self.pyramid(maps)])
+
+
+class Pyramid(nn.Module):
+    """FPN's top-down path, and optionally PAFPN's bottom-up path after it."""
+
+    def __init__(self, dim: int, levels: int, bottom_up: bool) -> None:
+        super().__init__()
+        rises = levels - 1 if bottom_up else 0
+        self.smooth = nn.ModuleList(_conv(dim, dim, 3) for _ in range(levels))
+        self.shrink = nn.ModuleList(_conv(dim, dim, 3, stride=2) for _ in range(rises))
+        self.smooth_again = nn.ModuleList(_conv(dim, dim, 3) for _ in range(rises))
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        maps = list(maps)
+        for i in reversed(range(len(maps) - 1)):
+            maps[i] = maps[i] + F.interpolate(maps[i + 1], maps[i].shape[-2:])
+        maps = [smooth(level) for smooth, level in zip(self.smooth, maps)]
+        below = maps[0]
+        for i, (shrink, smooth) in enumerate(zip(self.shrink, self.smooth_again), 1):
+            below = maps[i] + shrink(below)
+            maps[i] = smooth(below)
+        return maps

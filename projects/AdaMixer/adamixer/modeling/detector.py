@@ -1,0 +1,166 @@
+"""The meta-architectures: Detectron2's inputs in, losses or `Instances` out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.modeling import detector_postprocess
+from detectron2.structures import Boxes, Instances
+from detectron2.utils import comm
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..structures import Classification, Features, Predictions, Queries
+from .backbone import TimmBackbone
+from .queries import LearnedQueries
+from .two_pass import TwoPass
+
+Inputs = list[dict[str, Any]]
+PARTS = ("backbone", "neck", "queries", "decoder", "two_pass")
+
+
+class Detector(nn.Module):
+    """Backbone, neck, queries and decoder, with an optional first pass before the last.
+
+    Args:
+        objective: `(decoder, features, queries, targets, counts) -> losses`.
+        pixel_mean, pixel_std: for RGB from 0 to 255. By default, the backbone's own.
+        frozen: the parts that do not train, by the names of these arguments.
+    """
+
+    size_divisibility = 1
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(
+        self,
+        *,
+        backbone: TimmBackbone,
+        neck: Any,
+        queries: LearnedQueries,
+        decoder: nn.Module,
+        classification: Classification,
+        objective: Callable[..., dict[str, Tensor]],
+        two_pass: TwoPass | None = None,
+        pixel_mean: Sequence[float] | None = None,
+        pixel_std: Sequence[float] | None = None,
+        frozen: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        neck.connect(backbone.channels)
+        self.backbone = backbone
+        self.neck = neck
+        self.queries = queries
+        self.decoder = decoder
+        self.two_pass = two_pass
+        self.classification = classification
+        self.objective = objective
+        for name, given in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
+            values = torch.tensor(list(given or getattr(backbone, name)), dtype=torch.float32)
+            self.register_buffer(name, values.view(3, 1, 1), persistent=False)
+
+        self.frozen = list(frozen)
+        for name in self.frozen:
+            if name not in PARTS or getattr(self, name) is None:
+                raise UserError(f"This model has no part named {name!r} to freeze.")
+            getattr(self, name).requires_grad_(False)
+        if two_pass is not None and two_pass.alternate and "decoder" in self.frozen:
+            raise UserError("Alternating needs a decoder that trains, but model.frozen names it.")
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        self.train()
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixel_mean.device
+
+    def train(self, mode: bool = True) -> "Detector":
+        super().train(mode)
+        for name in self.frozen:
+            getattr(self, name).eval()
+        return self
+
+    def batch(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Normalised, zero-padded images [B, 3, H, W], and their widths and heights [B, 2]."""
+        shapes = [x.get("padded_shape", x["image"].shape[-2:]) for x in inputs]
+        height, width = (max(side) + -max(side) % self.size_divisibility for side in zip(*shapes))
+        images = torch.zeros(len(inputs), height, width, 3, device=self.device).permute(0, 3, 1, 2)
+        for padded, x in zip(images, inputs):
+            image = x["image"].to(self.device, non_blocking=True)
+            rows, columns = image.shape[-2:]
+            padded[:, :rows, :columns] = (image - self.pixel_mean) / self.pixel_std
+        sizes = torch.tensor([x["image"].shape[:0:-1] for x in inputs], dtype=torch.float32)
+        return images, sizes.to(self.device, non_blocking=True)
+
+    def extract(self, images: Tensor, sizes: Tensor) -> Features:
+        """The backbone's features, before the neck."""
+        maps = self.backbone(images)
+        height, width = images.shape[-2:]
+        below = torch.arange(height, device=self.device)[:, None] >= sizes[:, 1, None, None]
+        beside = torch.arange(width, device=self.device) >= sizes[:, 0, None, None]
+        padding = F.interpolate((below | beside)[:, None].float(), maps[-1].shape[-2:])[:, 0]
+        return Features(maps, self.backbone.strides, sizes, padding.bool())
+
+    def final_queries(self, features: Features) -> Queries:
+        queries = self.queries(features)
+        return self.two_pass(self.decoder, features, queries) if self.two_pass else queries
+
+    def predict(self, images: Tensor, sizes: Tensor) -> Predictions:
+        """Tensors in and out: takes what `batch` gives."""
+        features = self.neck(self.extract(images, sizes))
+        return self.decoder(features, self.final_queries(features))
+
+    def forward(
+        self,
+        inputs: Inputs,
+        counts: list[int] | None = None,
+        encode: Callable[[Inputs], Features] | None = None,
+    ) -> Any:
+        """Losses in training, and otherwise `{"instances": Instances}` for each image.
+
+        Args:
+            inputs: Detectron2's dicts, with RGB images.
+            counts: the number of objects in every image of the optimiser step, over all processes.
+                Losses are divided by its totals, so that accumulated passes add up to one batch.
+            encode: stands in for the backbone and neck, as a cache does.
+        """
+        if not self.training:
+            return self.results(self.predict(*self.batch(inputs)), inputs)
+        targets = [x["instances"] for x in inputs]
+        if counts is None:
+            counts = [n for share in comm.all_gather([len(t) for t in targets]) for n in share]
+        features = encode(inputs) if encode else self.neck(self.extract(*self.batch(inputs)))
+        queries = self.final_queries(features)
+        losses = self.objective(self.decoder, features, queries, targets, counts)
+        # Gradients are averaged over processes, but these shares must add up.
+        return {name: loss * comm.get_world_size() for name, loss in losses.items()}
+
+    def results(self, predictions: Predictions, inputs: Inputs) -> Inputs:
+        """The last stage's detections, best first, in each original image's pixels."""
+        results = []
+        selected = zip(*self.classification.select(predictions.logits[-1]))
+        for x, boxes, (scores, classes, queries) in zip(inputs, predictions.boxes[-1], selected):
+            if not (boxes.isfinite().all() and scores.isfinite().all()):
+                raise UserError(
+                    f"The model's outputs for {x.get('file_name', 'the image')} are not finite: "
+                    "its training diverged, or test.precision is too low for it."
+                )
+            shape = tuple(x["image"].shape[-2:])
+            found = Instances(
+                shape, pred_boxes=Boxes(boxes[queries]), scores=scores, pred_classes=classes
+            )
+            height, width = x.get("height", shape[0]), x.get("width", shape[1])
+            results.append({"instances": detector_postprocess(found, height, width)})
+        return results
+
+
+class AdaMixer(Detector):
+    """AdaMixer, which pads images so that the levels of its feature space line up."""
+
+    size_divisibility = 32
+
+
+class TwoPassDETR(Detector):
+    """DETR with modulated queries, or plain DETR without `two_pass`. It pads only to batch."""

@@ -1,0 +1,1 @@
+"""DETR (Carion et al., ECCV 2020)."""

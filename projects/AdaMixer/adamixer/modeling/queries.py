@@ -1,0 +1,27 @@
+"""Where decoding starts."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ..errors import UserError
+from ..structures import Features, Queries
+
+
+class LearnedQueries(nn.Module):
+    """N learned embeddings, each with the whole unpadded image as its box."""
+
+    def __init__(self, *, count: int, dim: int, normalize: bool) -> None:
+        super().__init__()
+        if count < 1:
+            raise UserError(f"A detector needs at least one query, not {count}.")
+        self.count = count
+        self.normalize = normalize
+        self.embeddings = nn.Parameter(torch.randn(count, dim))
+
+    def forward(self, features: Features) -> Queries:
+        embeddings: torch.Tensor = self.embeddings
+        if self.normalize:
+            embeddings = F.layer_norm(embeddings, embeddings.shape[-1:])
+        boxes = F.pad(features.sizes, (2, 0))[:, None].expand(-1, self.count, -1)
+        return Queries(embeddings.expand(boxes.shape[0], -1, -1), boxes)

@@ -1,0 +1,69 @@
+"""The two classification schemes. `structures.Classification` gives the shapes."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import sigmoid_focal_loss
+
+
+class SigmoidFocal:
+    """AdaMixer's: each class is scored on its own, and there is no background class."""
+
+    def __init__(self, *, num_classes: int, alpha: float = 0.25, gamma: float = 2.0) -> None:
+        self.num_classes = self.width = num_classes
+        self.alpha, self.gamma = alpha, gamma
+        self.initial_bias: float | None = -math.log(99)  # a probability of 0.01
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def is_background(self, probabilities: Tensor, threshold: float) -> Tensor:
+        return probabilities.amax(-1) < threshold
+
+    def _focal(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return sigmoid_focal_loss(logits, targets, self.alpha, self.gamma)
+
+    def cost(self, logits: Tensor, classes: Tensor) -> Tensor:
+        positive = torch.ones_like(logits)
+        return (self._focal(logits, positive) - self._focal(logits, 1 - positive))[..., classes]
+
+    def loss(self, logits: Tensor, labels: Tensor, queries: int, matches: int) -> Tensor:
+        targets = labels[..., None] == torch.arange(self.width, device=labels.device)
+        return self._focal(logits, targets.float()).flatten(1).sum(1) / max(matches, 1)
+
+    def select(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The N best pairs of query and class."""
+        scores, index = logits.sigmoid().flatten(1).topk(logits.shape[1])
+        return scores, index % self.width, index // self.width
+
+
+class SoftmaxWithBackground:
+    """DETR's: one softmax over the classes and a background, which comes last."""
+
+    def __init__(self, *, num_classes: int, background_weight: float = 0.1) -> None:
+        self.num_classes, self.width = num_classes, num_classes + 1
+        self.background_weight = background_weight
+        self.initial_bias: float | None = None
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def is_background(self, probabilities: Tensor, threshold: float) -> Tensor:
+        return probabilities.argmax(-1) == self.num_classes
+
+    def cost(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return -logits.softmax(-1)[..., classes]
+
+    def loss(self, logits: Tensor, labels: Tensor, queries: int, matches: int) -> Tensor:
+        losses = F.cross_entropy(logits.flatten(0, 2), labels.flatten(), reduction="none")
+        weights = torch.where(labels == self.num_classes, self.background_weight, 1.0)
+        total_weight = matches + self.background_weight * (queries - matches)
+        return (losses.view_as(labels) * weights).flatten(1).sum(1) / total_weight
+
+    def select(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each query's best class other than the background."""
+        scores, classes = logits.softmax(-1)[..., :-1].max(-1)
+        scores, queries = scores.topk(logits.shape[1])
+        return scores, classes.gather(1, queries), queries

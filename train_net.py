@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""Train or evaluate a detector: the same program as `adamixer train`. See --help."""
+
+import sys
+
+from adamixer.cli import run_command
+
+if __name__ == "__main__":
+    sys.exit(run_command("train"))
