@@ -127,11 +127,11 @@ def _log(dataset: Dataset) -> None:
 
 def _register(dataset: Dataset, prefix: str, path: str) -> dict[str, str]:
     """Replaces whatever was registered under this prefix, since the files may have changed."""
+    names = {key: f"{prefix}_{key}" for key in dataset.splits}
     for name, metadata in list(MetadataCatalog.items()):
-        if metadata.get("checked", [None])[0] == prefix:
+        if name in names.values() or metadata.get("checked", [None])[0] == prefix:
             DatasetCatalog.pop(name, None)
             MetadataCatalog.remove(name)
-    names = {key: f"{prefix}_{key}" for key in dataset.splits}
     for key, split in dataset.splits.items():
         DatasetCatalog.register(names[key], split.records.copy)
         MetadataCatalog.get(names[key]).set(

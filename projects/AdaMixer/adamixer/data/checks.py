@@ -7,7 +7,7 @@ from detectron2.structures import BoxMode
 from tqdm import tqdm
 
 from ..errors import UserError
-from .files import stem
+from .files import short_names
 from .images import Header, inspect_image
 from .labels import Box, Sample
 from .report import Report
@@ -72,10 +72,7 @@ def _image_ids(samples: list[Sample], report: Report) -> list:
     """The user's ids, or else the files' names. pycocotools needs them all of one type."""
     ids: list = [sample.image_id for sample in samples]
     if None in ids:
-        ids = [stem(sample.image) for sample in samples]
-        if len(set(ids)) < len(ids):
-            common = os.path.commonpath([os.path.dirname(sample.image) for sample in samples])
-            ids = [os.path.relpath(sample.image, common) for sample in samples]
+        ids = short_names([sample.image for sample in samples])
     elif not all(isinstance(image_id, int) and abs(image_id) < 2**63 for image_id in ids):
         ids = [str(image_id) for image_id in ids]
     counts = Counter(ids)

@@ -8,7 +8,16 @@ from functools import partial
 from typing import Any
 
 from ..errors import UserError
-from .files import MAX_JSON_BYTES, Finder, is_absolute, mentions, read_text, split_folder, stem
+from .files import (
+    MAX_JSON_BYTES,
+    Finder,
+    is_absolute,
+    mentions,
+    names_in,
+    read_text,
+    split_folder,
+    stem,
+)
 from .labels import (
     Box,
     Sample,
@@ -61,7 +70,7 @@ def _image_folders(path: str, split: str, root: str) -> list[str]:
         bases.insert(1, os.path.dirname(here))
     folders = []
     for base in bases:
-        alike = [name for name in sorted(os.listdir(base)) if role(split) and "." not in name]
+        alike = [name for name in names_in(base) if role(split) and "." not in name]
         for name in [split, *(name for name in alike if role(name) == role(split))]:
             folders += [f"{base}/{name}", f"{base}/images/{name}", f"{base}/{name}/images"]
         folders += [base, *(f"{base}/{name}" for name in ("images", "JPEGImages", "data", "imgs"))]

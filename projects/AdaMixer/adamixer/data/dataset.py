@@ -7,7 +7,7 @@ from functools import cache
 from ..errors import UserError
 from . import coco, voc, yolo
 from .checks import clean
-from .files import walk
+from .files import is_image, stem, walk
 from .labels import Source, Split
 from .report import Report
 from .splits import choose, hold_out
@@ -35,7 +35,12 @@ def find_source(path: str | os.PathLike) -> Source:
         raise UserError(f"The dataset {root} does not exist.")
     folder = root if os.path.isdir(root) else os.path.dirname(root)
     files = list(walk(root)) if folder == root else [root]
-    for find in (yolo.find, coco.find, voc.find, yolo.find_without_yaml):
+    # Converting to YOLO often leaves the old labels behind, and a data.yaml alone proves nothing.
+    texts = {stem(path) for path in files if path.lower().endswith(".txt")}
+    finders = [coco.find, voc.find, yolo.find, yolo.find_without_yaml]
+    if any(is_image(path) and stem(path) in texts for path in files):
+        finders.insert(0, finders.pop(2))
+    for find in finders:
         if (source := find(folder, files)) and source.splits:
             return replace(source, root=folder)
     raise UserError(
@@ -145,7 +150,8 @@ def _check_coverage(dataset: Dataset) -> None:
     for key, split in dataset.splits.items():
         names = list(split.classes)
         boxes = (box for record in split.records for box in record["annotations"])
-        present[key] = {names[box["category_id"]] for box in boxes if not box["iscrowd"]}
+        counted = (b for b in boxes if not (b["iscrowd"] or (key == "val" and "difficult" in b)))
+        present[key] = {names[box["category_id"]] for box in counted}
         if not present[key]:
             hint = "; holding some out takes at least two labelled images" * dataset.held_out
             where = f"{key} ({split.origin}), with {len(split.records):,} images{hint}"

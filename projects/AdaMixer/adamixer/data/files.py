@@ -3,7 +3,9 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
 
 from ..errors import UserError
 from .labels import role
@@ -39,12 +41,26 @@ def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
             yield entry.path
 
 
+def names_in(folder: str) -> list[str]:
+    readable = os.path.isdir(folder) and os.access(folder, os.R_OK)
+    return sorted(name for name in os.listdir(folder) if name[0] != ".") if readable else []
+
+
 def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
 
 
 def stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
+
+
+def short_names(paths: list[str]) -> list[str]:
+    """The files' stems or, if those repeat, their paths from the folder that holds them all."""
+    stems = [stem(path) for path in paths]
+    if len(set(stems)) == len(stems):
+        return stems
+    common = os.path.commonpath({os.path.dirname(path) for path in paths})
+    return [path[len(common) :].lstrip(os.sep) for path in paths]
 
 
 def fold(name: str) -> str:
@@ -62,6 +78,15 @@ def split_folder(folder: str, root: str) -> str | None:
     return next((part for part in folder[len(root) :].split(os.sep) if role(part)), None)
 
 
+def by_split(paths: Iterable[str], root: str) -> dict[str, list[str]]:
+    """Files grouped by the split that their folders name, or else under "all"."""
+    split_of = cache(lambda folder: split_folder(folder, root) or "all")
+    groups = defaultdict(list)
+    for path in paths:
+        groups[split_of(os.path.dirname(path))].append(path)
+    return groups
+
+
 class Finder:
     """Looks files up as the system that the labels were written on would have."""
 
@@ -75,7 +100,7 @@ class Finder:
         parent, name = os.path.split(path)
         if parent not in self._listings:
             folder = self(parent) if name and parent and len(path) < 1024 else None
-            names = os.listdir(folder) if folder and os.path.isdir(folder) else []
+            names = names_in(folder) if folder else []
             self._listings[parent] = {fold(n): os.path.join(folder or "", n) for n in names}
         return self._listings[parent].get(fold(name))
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from ..errors import UserError
 from .report import Report
 
+_UNPRINTABLE = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
+
 
 class Box(NamedTuple):
     name: str
@@ -59,13 +61,14 @@ def role(split: str) -> str | None:
 
 def number(value: Any) -> float:
     """A finite number, from a number or from its text with a decimal point or comma."""
+    comma = isinstance(value, str) and "," in value
     try:
-        result = float(value.replace(",", ".") if isinstance(value, str) else value)
+        result = float(value.replace(",", ".") if comma else value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not math.isfinite(result):
         raise UserError(f"{reprlib.repr(value)} is not a number")
-    if isinstance(value, str) and re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", value):
+    if comma and re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", value):
         raise UserError(f"the comma in {value!r} may mark thousands or decimals; write it without")
     return result
 
@@ -95,7 +98,7 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
 def class_name(value: Any) -> str:
     """One spelling for names that look the same, so that they are one class."""
     name = " ".join(str(value).split()) if isinstance(value, str | int | float) else ""
-    if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+    if not name or _UNPRINTABLE.search(name):
         raise UserError(f"{reprlib.repr(value)} is not a class name")
     return unicodedata.normalize("NFC", name)
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Collection
 
 from ..errors import UserError
-from .files import stem
-from .labels import Sample, Split, role
+from .files import short_names
+from .labels import Split, role
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
@@ -50,19 +50,15 @@ def hold_out(split: Split) -> tuple[Split, Split]:
 
     So they are the same on any machine and in any format, and change little when images are added.
     """
+    # Roboflow names the augmented copies of an image NAME.rf.HASH; they stay on one side.
+    scenes = [name.partition(".rf.")[0] for name in short_names([s.image for s in split.samples])]
+    labelled = {scene for scene, sample in zip(scenes, split.samples) if sample.boxes}
+    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / max(len(scenes), 1))
     held: set[str] = set()
-    labelled = {_scene(sample) for sample in split.samples if sample.boxes}
-    background = {_scene(sample) for sample in split.samples} - labelled
-    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / max(len(split.samples), 1))
-    for scenes, least in ((labelled, 1), (background, 0)):
-        order = sorted(scenes, key=lambda scene: hashlib.sha256(os.fsencode(scene)).digest())
+    for group, least in ((labelled, 1), (set(scenes) - labelled, 0)):
+        order = sorted(group, key=lambda scene: hashlib.sha256(os.fsencode(scene)).digest())
         held.update(order[: max(least, round(share * len(order)))])
-    return (
-        Split([sample for sample in split.samples if _scene(sample) not in held], split.classes),
-        Split([sample for sample in split.samples if _scene(sample) in held], split.classes),
-    )
-
-
-def _scene(sample: Sample) -> str:
-    """Roboflow names the augmented copies of an image NAME.rf.HASH; they stay on one side."""
-    return stem(sample.image).partition(".rf.")[0]
+    train, val = Split([], split.classes), Split([], split.classes)
+    for scene, sample in zip(scenes, split.samples):
+        (val if scene in held else train).samples.append(sample)
+    return train, val

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache, partial
 from xml.etree.ElementTree import Element, ParseError
 
@@ -12,6 +13,7 @@ from ..errors import UserError
 from .files import (
     MAX_LABEL_BYTES,
     MAX_LIST_BYTES,
+    by_split,
     fold,
     is_image,
     mentions,
@@ -24,24 +26,23 @@ from .labels import Box, Sample, Source, Split, class_name, flag, number, role, 
 from .report import Report
 
 MAX_XML_DEPTH = 16
-_TOO_DEEP = "/".join("*" * MAX_XML_DEPTH)
+_FEW = 16
+_MASKS = re.compile("/Segmentation(Class|Object)")
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
 def find(root: str, files: list[str]) -> Source | None:
     labels = [path for path in files if path.lower().endswith(".xml")]
-    if not any(mentions(path, rb"<annotation[\s>]") for path in labels):
-        named = {fold(stem(path)) for path in files if is_image(path)}
-        if not any(fold(stem(path)) in named for path in labels):
-            return None
-    folder = _Folder(root, files, labels)
-    lists = _image_sets(root, files)
-    if lists:
-        return Source("Pascal VOC", {n: partial(folder.read_listed, p) for n, p in lists.items()})
-    groups = defaultdict(list)
-    for path in labels:
-        groups[folder.split_of(os.path.dirname(path)) or "all"].append(path)
-    return Source("Pascal VOC", {n: partial(folder.read_all, p) for n, p in groups.items()})
+    if not labels:
+        return None
+    images = _Index((p for p in files if is_image(p) and not _MASKS.search(p)), root)
+    if not any(fold(stem(p)) in images or mentions(p, rb"<annotation[\s>]") for p in labels):
+        return None
+    reader = _Reader(root, _Index(labels, root), images)
+    if lists := _image_sets(root, files):
+        return Source("Pascal VOC", {n: partial(reader.read_listed, p) for n, p in lists.items()})
+    groups = by_split(labels, root)
+    return Source("Pascal VOC", {n: partial(reader.read_all, n, p) for n, p in groups.items()})
 
 
 def _image_sets(root: str, files: list[str]) -> dict[str, list[str]]:
@@ -57,69 +58,84 @@ def _image_sets(root: str, files: list[str]) -> dict[str, list[str]]:
     return {n: p for n, p in lists.items() if "_" not in n or n.rsplit("_")[-1] not in lists}
 
 
-class _Folder:
+class _Index:
+    """Files by their stems. Where a stem repeats, the folders tell which file is meant."""
+
+    def __init__(self, paths: Iterable[str], root: str) -> None:
+        self.paths = list(paths)
+        self._role = cache(lambda folder: role(split_folder(folder, root) or ""))
+        self._parts = cache(lambda folder: frozenset(fold(folder[len(root) :]).split(os.sep)))
+        self._named: dict[str, list[str]] = defaultdict(list)
+        self._within: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for path in self.paths:
+            self._named[fold(stem(path))].append(path)
+        for name, alike in self._named.items():
+            for path in alike if len(alike) > _FEW else ():
+                for part in self._parts(os.path.dirname(path)):
+                    self._within[name, part].append(path)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._named
+
+    def nearest(self, name: str, folder: str) -> list[str]:
+        """The files with this stem that share the most folder names with `folder`."""
+        paths, parts = self._named.get(name, []), self._parts(folder)
+        if len(paths) > _FEW:  # frame 1 of every video: comparing them all would be quadratic
+            paths = min((self._within.get((name, p), paths) for p in sorted(parts)), key=len)
+        if purpose := self._role(folder):
+            paths = [p for p in paths if self._role(os.path.dirname(p)) in (None, purpose)]
+        if len(paths) < 2:
+            return paths
+        shared = [len(parts & self._parts(os.path.dirname(path))) for path in paths]
+        return [path for path, count in zip(paths, shared) if count == max(shared)]
+
+
+class _Reader:
     """Pairs XML files with images by their names, since <filename> and <path> are often stale."""
 
-    def __init__(self, root: str, files: list[str], labels: list[str]) -> None:
-        self.root = root
-        self.split_of = cache(partial(split_folder, root=root))
-        self.labels, self.images = defaultdict(list), defaultdict(list)
-        for path in labels:
-            self.labels[fold(stem(path))].append(path)
-        for path in files:
-            if is_image(path) and not re.search(r"/Segmentation(Class|Object)", path):
-                self.images[fold(stem(path))].append(path)
+    def __init__(self, root: str, labels: _Index, images: _Index) -> None:
+        self.root, self.labels, self.images = root, labels, images
 
-    def read_all(self, labels: list[str], report: Report) -> Split:
+    def read_all(self, name: str, labels: list[str], report: Report) -> Split:
+        """These files, and the images beside theirs that have none."""
         samples = [sample for path in labels if (sample := self._sample(path, report))]
-        labelled = {sample.image for sample in samples}
+        labelled = {os.path.splitext(sample.image)[0] for sample in samples}
+        # A folder that serves several splits does not say whose its other images are.
         folders = {os.path.dirname(image) for image in labelled}
-        for name, images in self.images.items():
-            for image in images:
-                if image in labelled or os.path.dirname(image) not in folders:
-                    continue
-                if not self._nearest(self.labels.get(name, []), image):
-                    samples.append(_background(image, report))
+        folders = {f for f in folders if role(split_folder(f, self.root) or "") == role(name)}
+        for image in self.images.paths:
+            if os.path.dirname(image) in folders and os.path.splitext(image)[0] not in labelled:
+                samples.append(_background(image, report))
         return _split(samples)
 
     def read_listed(self, lists: list[str], report: Report) -> Split:
         samples = []
         for path in lists:
-            for line, entry in read_lines(path, MAX_LIST_BYTES):
+            for line, text in read_lines(path, MAX_LIST_BYTES):
                 # An id, or a file name or path, or either followed by other columns.
-                entry = fold(entry.replace("\\", "/"))
+                entry = fold(text.replace("\\", "/"))
                 first = entry.split()[0]
                 names = os.path.basename(entry), stem(entry), first, stem(first)
                 name = next((n for n in names if n in self.labels or n in self.images), "")
-                near = os.path.join(os.path.dirname(path), entry)
-                if labels := self._nearest(self.labels.get(name, []), near):
+                near = os.path.join(os.path.dirname(path), os.path.dirname(entry).strip("/"))
+                if labels := self.labels.nearest(name, near):
                     if len(labels) > 1:
                         report.error("Names that fit several files", " and ".join(labels))
                     elif sample := self._sample(labels[0], report):
                         samples.append(sample)
-                elif images := self._nearest(self.images.get(name, []), near):
+                elif images := self.images.nearest(name, near):
                     samples.append(_background(images[0], report))
                 else:
-                    where = f"{path}, line {line}: {entry}"
+                    where = f"{path}, line {line}: {text}"
                     report.error(f"Listed images that are not in {self.root}", where)
         return _split(list({sample.source: sample for sample in samples}.values()))
 
-    def _nearest(self, paths: list[str], origin: str) -> list[str]:
-        """Of files with one name, those that share the most folders with `origin`."""
-        here = os.path.dirname(origin)
-        if split := self.split_of(here):
-            paths = [p for p in paths if self.split_of(os.path.dirname(p)) in (None, split)]
-        if len(paths) < 2:
-            return paths
-        parts = set(fold(here).split(os.sep))
-        shared = [len(parts.intersection(fold(p).split(os.sep)[:-1])) for p in paths]
-        most = max(shared)
-        return [path for path, count in zip(paths, shared) if count == most]
-
     def _sample(self, path: str, report: Report) -> Sample | None:
+        name = fold(stem(path))
+        name = stem(name) if is_image(name) and name not in self.images else name  # a.jpg.xml
         try:
             tree = _parse(path)
-            if tree.tag != "annotation" and fold(stem(path)) not in self.images:
+            if tree.tag != "annotation" and name not in self.images:
                 report.note("XML files that are not Pascal VOC, skipped", path)
                 return None
             sample = _labels(tree, path)
@@ -127,14 +143,9 @@ class _Folder:
             report.error("Labels that cannot be read", str(error))
             return None
         written = fold(os.path.basename(sample.image))
-        names = [fold(stem(path)), fold(os.path.splitext(stem(path))[0])]  # a.xml, or a.jpg.xml
-        if not is_image(stem(path)):
-            names.pop()
-        if stem(written) not in self.labels:
-            names.append(stem(written))
-        images = next(
-            filter(None, (self._nearest(self.images.get(n, []), path) for n in names)), []
-        )
+        if name not in self.images and stem(written) not in self.labels:
+            name = stem(written)
+        images = self.images.nearest(name, os.path.dirname(path))
         if len(images) > 1:
             images = [p for p in images if fold(os.path.basename(p)) == written] or images
         if len(images) == 1:
@@ -169,7 +180,10 @@ def _parse(path: str) -> Element:
         raise UserError(
             f"{path}: not valid XML in UTF-8 or in the encoding that it declares: {error}"
         ) from None
-    if tree.find(_TOO_DEEP) is not None:
+    level = [tree]
+    for _ in range(MAX_XML_DEPTH):
+        level = [child for element in level for child in element]
+    if level:
         raise UserError(f"{path}: nested more than {MAX_XML_DEPTH} levels deep")
     if tree.tag.startswith("{"):
         for element in tree.iter():

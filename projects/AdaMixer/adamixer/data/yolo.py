@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -14,13 +14,14 @@ from .files import (
     MAX_LIST_BYTES,
     MAX_YAML_BYTES,
     Finder,
+    by_split,
     fold,
     is_absolute,
     is_image,
     mentions,
+    names_in,
     read_lines,
     read_text,
-    split_folder,
     stem,
     walk,
 )
@@ -60,12 +61,12 @@ def find(root: str, files: list[str]) -> Source | None:
     config = _parse(path)
     reader = _Reader(_names(config, path), keypoints="kpt_shape" in config)
     entries = {
-        name: [value] if isinstance(value, str) else value
+        name: _paths(value, f"{path}, {name}")
         for name, value in config.items()
         if role(name) and value and value not in ("null", "~", "None")
     }
     if not entries:
-        return _by_folder(root, files, reader)
+        return _by_folder(root, walk(os.path.dirname(path)), reader)
     if entries.get("val") == entries.get("train"):  # a placeholder: YOLO insists on the key
         entries.pop("val", None)
     base = str(config["path"]) if isinstance(config.get("path"), str) else ""
@@ -88,12 +89,16 @@ def find_without_yaml(root: str, files: list[str]) -> Source | None:
     return _by_folder(root, files, _Reader(_names({"names": list(names)}, path)))
 
 
-def _by_folder(root: str, files: list[str], reader: "_Reader") -> Source:
-    split_of = cache(partial(split_folder, root=root))
-    groups = defaultdict(list)
-    for path in filter(is_image, files):
-        groups[split_of(os.path.dirname(path)) or "all"].append(path)
+def _by_folder(root: str, files: Iterable[str], reader: "_Reader") -> Source:
+    groups = by_split(filter(is_image, files), root)
     return Source("YOLO", {name: partial(reader.read, images) for name, images in groups.items()})
+
+
+def _paths(value: Any, where: str) -> list[str]:
+    paths = value if isinstance(value, list) else [value]
+    if not all(isinstance(path, str) for path in paths):
+        raise UserError(f"{where}: a split should be a path or a list of paths")
+    return paths
 
 
 def _parse(path: str) -> dict:
@@ -129,10 +134,8 @@ class _Reader:
         self.keypoints = keypoints
         self.finder = Finder()
 
-    def read_entries(self, path: str, base: str, entries: Any, report: Report) -> Split:
+    def read_entries(self, path: str, base: str, entries: list[str], report: Report) -> Split:
         """A split as the YAML file gives it: folders of images, or files that list images."""
-        if not isinstance(entries, list) or not all(isinstance(e, str) for e in entries):
-            raise UserError(f"{path}: a split should be a path or a list of paths")
         here = os.path.dirname(path)
         base = os.path.normpath(os.path.join(here, base.replace("\\", "/")))
         # "path" often names the place that the dataset was copied from.
@@ -178,7 +181,7 @@ class _Reader:
             samples.append(Sample(image, path or image, self._boxes(path, report) if path else []))
         used = {sample.source for sample in samples}
         for folder in dict.fromkeys(map(os.path.dirname, images)):
-            present = {fold(stem(name)) for name in os.listdir(folder) if is_image(name)}
+            present = {fold(stem(name)) for name in names_in(folder) if is_image(name)}
             for name, path in label_files(folder).items():
                 if path not in used and name not in present and name != "classes":
                     report.note("Text files with no image, skipped", path)
@@ -190,9 +193,9 @@ class _Reader:
         places = filter(None, map(self.finder, [folder, f"{folder}/labels", twin]))
         return {
             fold(stem(name)): os.path.join(place, name)
-            for place in filter(os.path.isdir, places)
-            for name in sorted(os.listdir(place))
-            if name.lower().endswith(".txt") and not name.startswith(".")
+            for place in places
+            for name in names_in(place)
+            if name.lower().endswith(".txt")
         }
 
     def _boxes(self, path: str, report: Report) -> list[Box]:
@@ -208,7 +211,9 @@ class _Reader:
         return boxes
 
     def _box(self, text: str) -> Box:
-        fields = text.partition("#")[0].replace(";", " ").replace(", ", " ").split()
+        # Spreadsheets add quotes, semicolons, and separators for empty cells.
+        text = text.partition("#")[0].replace('"', "").rstrip(", ")
+        fields = text.replace(";", " ").replace(", ", " ").split()
         if len(fields) == 1:  # commas between the values, so not inside them
             fields = fields[0].split(",")
         if self.keypoints:
@@ -222,8 +227,8 @@ class _Reader:
         if class_id not in self.names:
             known = f"{min(self.names)} to {max(self.names)}"
             raise UserError(f"class id {class_id} is not among the names, whose ids are {known}")
-        if max(values) > 2:
-            raise UserError(f"{max(values):g} is not a fraction of the image's size, from 0 to 1")
+        if abs(extreme := max(values, key=abs)) > 2:
+            raise UserError(f"{extreme:g} is not a fraction of the image's size, from 0 to 1")
         if len(values) > 4:
             return Box(self.names[class_id], *polygon_bounds(values), relative=True)
         x, y, width, height = values
