@@ -1,7 +1,7 @@
 """Time and peak memory of reading and checking a dataset, in each format and at two sizes.
 
 Each figure comes from a process of its own. The time covers finding the files, parsing the labels,
-checking every box and every image's header, and registering. Images are not decoded.
+checking every box and every image's header, and registering. Splits this large are not decoded.
 """
 
 import argparse

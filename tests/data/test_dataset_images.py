@@ -1,5 +1,6 @@
 import struct
 import zlib
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from dataset_files import (
 )
 from PIL import Image, ImageOps
 
-from adamixer.data import read_image
+from adamixer.commands import check_data
+from adamixer.data import checks, read_image
 
 NOISE = np.random.default_rng(0).integers(0, 256, (100, 200, 3), dtype=np.uint8)
 
@@ -110,6 +112,19 @@ def test_truncated_images_are_named(tmp_path, write, kind):
     assert len(read(tmp_path).train) == 2
     put(path, whole[: len(whole) // 2])
     assert f"Images that cannot be read: 1\n  {path}" in refusal(tmp_path)
+
+
+def test_damage_inside_a_jpeg_is_found(tmp_path, monkeypatch):
+    Image.fromarray(NOISE).save(path := write_voc(tmp_path) / "JPEGImages/b.jpg")
+    whole = path.read_bytes()
+    put(path, whole[:2000] + b"\xff\xc0\x00\x02" + whole[2004:])
+    assert f"Images that cannot be read: 1\n  {path}" in refusal(tmp_path)
+    # In a split too large to decode at every start, check-data still finds it.
+    monkeypatch.setattr(checks, "_MAX_DECODED_IMAGES", 0)
+    assert len(read(tmp_path).train) == 2
+    assert check_data.run(Namespace(path=tmp_path, output=None, train=None, val=None)) == 1
+    put(path, whole[:2000])
+    assert "truncated" in refusal(tmp_path).replace(str(path), "")
 
 
 @pytest.mark.parametrize("write", [write_coco, write_voc])

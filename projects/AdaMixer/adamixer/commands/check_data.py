@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         source = find_source(args.path)
         if args.output and args.output.resolve().is_relative_to(Path(source.root).resolve()):
             raise UserError("--output is inside the dataset, where pictures would join its images.")
-        dataset = load(source, args.train, args.val, training=True)
+        dataset = load(source, args.train, args.val, training=True, thorough=True)
     except UserError as error:
         print(error, file=sys.stderr)
         return 1

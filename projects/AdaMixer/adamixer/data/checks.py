@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from detectron2.structures import BoxMode
 from tqdm import tqdm
@@ -15,6 +16,8 @@ from .report import Report
 EXIF_VARIABLE = "ADAMIXER_EXIF"
 # Rounding leaves boxes this many pixels outside. Clipping them would change published AP.
 _OVERHANG = 0.5
+# Decoding the JPEGs of a larger split would delay every start, so only check-data does.
+_MAX_DECODED_IMAGES, _MAX_DECODED_BYTES = 2000, 2**30
 
 _CLIPPED = "Boxes partly outside their image, clipped"
 _EMPTY = "Boxes with no area or with swapped corners, left out"
@@ -22,10 +25,10 @@ _OUTSIDE = "Boxes wholly outside their image, left out"
 _REPEATED = "Repeated boxes, left out"
 
 
-def clean(samples: list[Sample], classes: list[str], report: Report) -> list[dict]:
+def clean(samples: list[Sample], classes: list[str], report: Report, thorough: bool) -> list[dict]:
     """One split as Detectron2's records. Whatever is changed or wrong goes in the report."""
     index = {name: position for position, name in enumerate(classes)}
-    headers = _inspect(samples, report)
+    headers = _inspect(samples, report, thorough)
     orientation = _usual_orientation(samples, headers)
     records = []
     changes: Counter[str] = Counter()
@@ -52,14 +55,26 @@ def clean(samples: list[Sample], classes: list[str], report: Report) -> list[dic
     return records
 
 
-def _inspect(samples: list[Sample], report: Report) -> list[Header | None]:
-    headers: list[Header | None] = []
-    for sample in tqdm(samples, "Checking images", leave=False, delay=2, disable=None):
+def _inspect(samples: list[Sample], report: Report, thorough: bool) -> list[Header | None]:
+    paths = [sample.image for sample in samples]
+    decode = thorough or (
+        len(paths) <= _MAX_DECODED_IMAGES
+        and sum(map(os.path.getsize, filter(os.path.isfile, paths))) <= _MAX_DECODED_BYTES
+    )
+
+    def inspect(path: str) -> Header | str:
         try:
-            headers.append(inspect_image(sample.image))
+            return inspect_image(path, decode)
         except UserError as error:
-            report.error("Images that cannot be read", str(error))
-            headers.append(None)
+            return str(error)
+
+    headers: list[Header | None] = []
+    with ThreadPoolExecutor(4) as pool:  # decoding releases the GIL; parsing headers does not
+        results = pool.map(inspect, paths) if decode else map(inspect, paths)
+        for result in tqdm(results, "Images", len(paths), leave=False, delay=2, disable=None):
+            if isinstance(result, str):
+                report.error("Images that cannot be read", result)
+            headers.append(None if isinstance(result, str) else result)
     peaks = {s.image: h.peak for s, h in zip(samples, headers) if h and h.peak is not None}
     if peaks and max(peaks.values()) < 4096:
         for image in peaks:

@@ -23,6 +23,7 @@ class CleanSplit:
 @dataclass
 class Dataset:
     format: str
+    thorough: bool  # decode every image, however many there are
     report: Report = field(default_factory=Report)
     splits: dict[str, CleanSplit] = field(default_factory=dict)  # "train", "val", and any others
     held_out: bool = False
@@ -49,11 +50,13 @@ def find_source(path: str | os.PathLike) -> Source:
     )
 
 
-def load(source: Source, train: str | None, val: str | None, *, training: bool) -> Dataset:
+def load(
+    source: Source, train: str | None, val: str | None, *, training: bool, thorough: bool = False
+) -> Dataset:
     """Reads and checks the splits in use. Errors in their content are left in the report."""
     both_named = train is not None and val is not None
     train, val = choose(source.splits, train, val, training)
-    dataset = Dataset(source.format, held_out=val is None)
+    dataset = Dataset(source.format, thorough, held_out=val is None)
     report = dataset.report
     read = cache(lambda name: _read(source, name, report))
     splits = {key: read(name) for key, name in (("train", train), ("val", val)) if name}
@@ -67,7 +70,7 @@ def load(source: Source, train: str | None, val: str | None, *, training: bool) 
     classes = _merge_classes(list(splits.values()))
     origins = {"train": str(train), "val": val or f"held out of {train}"}
     for key, split in splits.items():
-        dataset.splits[key] = _clean(origins[key], split, classes, report)
+        dataset.splits[key] = _clean(origins[key], split, classes, report, thorough)
     if not report.errors:
         _check_coverage(dataset)
     return dataset
@@ -82,7 +85,7 @@ def load_others(source: Source, dataset: Dataset) -> None:
         report = Report()
         split = _read(source, name, report)
         names = list(dict.fromkeys([*dataset.splits["train"].classes, *split.classes]))
-        result = _clean(name, split, names, report)
+        result = _clean(name, split, names, report, dataset.thorough)
         if not report.errors:
             dataset.splits[f"original_{name}" if name in dataset.splits else name] = result
         for kind, places in (report.errors | report.notes).items():
@@ -133,7 +136,9 @@ def _merge_classes(splits: list[Split]) -> list[str]:
     return sorted(ids, key=lambda name: (ids[name] or 0, name))
 
 
-def _clean(origin: str, split: Split, classes: list[str], report: Report) -> CleanSplit:
+def _clean(
+    origin: str, split: Split, classes: list[str], report: Report, thorough: bool
+) -> CleanSplit:
     """A class to which this split's file gives no id gets an unused one."""
     last = max((i for i in split.classes.values() if i is not None), default=0)
     ids = {}
@@ -142,7 +147,7 @@ def _clean(origin: str, split: Split, classes: list[str], report: Report) -> Cle
         if class_id is None:
             class_id = last = last + 1
         ids[name] = class_id
-    return CleanSplit(origin, clean(split.samples, classes, report), ids)
+    return CleanSplit(origin, clean(split.samples, classes, report, thorough), ids)
 
 
 def _check_coverage(dataset: Dataset) -> None:

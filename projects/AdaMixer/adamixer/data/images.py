@@ -46,15 +46,16 @@ def read_image(record: dict) -> np.ndarray:
         return np.array(image if turn is None else image.transpose(turn))
 
 
-def inspect_image(path: str) -> Header:
-    """Raises what `read_image` would. An intact JPEG or PNG is not decoded."""
+def inspect_image(path: str, decode: bool) -> Header:
+    """Raises what `read_image` would, but without `decode` a JPEG is checked only at its ends."""
     with _open(path) as image:
         orientation, (width, height), peak = _orientation(image), image.size, None
         if image.mode.startswith(("I", "F")):
             peak = int(_sixteen_bits(image).max())
         elif image.format == "PNG":
             image.verify()
-        elif not (image.format in ("JPEG", "MPO") and _has_end_marker(path)):
+        elif decode or not (image.format in ("JPEG", "MPO") and _has_end_marker(path)):
+            image.draft(None, (1, 1))  # a JPEG at an eighth of its size
             image.load()
     upright = (height, width) if orientation >= 5 else (width, height)
     return Header((width, height), upright, orientation > 1, peak)
