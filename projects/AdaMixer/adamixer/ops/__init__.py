@@ -1,8 +1,13 @@
-"""3D sampling: a plain form to read, and a faster one that is tested against it."""
+"""3D sampling: a plain form to read, and other forms that are tested against it."""
 
+from .fused import FusedSampler
 from .gathered import GatheredSampler
 from .plain import PlainSampler, Sampler
 
-SAMPLERS: dict[str, type[Sampler]] = {"gathered": GatheredSampler, "plain": PlainSampler}
+SAMPLERS: dict[str, type[Sampler]] = {
+    "fused": FusedSampler,
+    "gathered": GatheredSampler,
+    "plain": PlainSampler,
+}
 
-__all__ = ["SAMPLERS", "GatheredSampler", "PlainSampler", "Sampler"]
+__all__ = ["SAMPLERS", "FusedSampler", "GatheredSampler", "PlainSampler", "Sampler"]
