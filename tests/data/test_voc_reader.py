@@ -83,6 +83,12 @@ def test_parts_are_not_objects_and_a_zero_size_is_unknown(tmp_path):
     assert both(read(tmp_path)) == (TRAIN, VAL)
 
 
+def test_namespaces_attributes_and_comments(tmp_path):
+    text = voc_xml(VAL["c"]).replace("<annotation>", '<annotation xmlns="urn:x" verified="yes">')
+    put(write_voc(tmp_path) / "Annotations/c.xml", text.replace("<bndbox>", "<!-- x --><bndbox>"))
+    assert both(read(tmp_path)) == (TRAIN, VAL)
+
+
 def test_images_with_no_xml_are_background(tmp_path, caplog):
     put_images(tmp_path, ALL)
     for stem in "abcd":

@@ -1,6 +1,9 @@
 """Opening a dataset: its format, its splits, one list of classes, and every check."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -50,6 +53,19 @@ def find_source(path: str | os.PathLike) -> Source:
     )
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would search millions of new boxes again and again, in vain."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load(
     source: Source, train: str | None, val: str | None, *, training: bool, thorough: bool = False
 ) -> Dataset:

@@ -4,10 +4,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, partial
-from xml.etree.ElementTree import Element, ParseError
+from functools import cache, lru_cache, partial
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
-from defusedxml import DefusedXmlException, ElementTree
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
 
 from ..errors import UserError
 from .files import (
@@ -26,6 +27,7 @@ from .labels import Box, Sample, Source, Split, class_name, flag, number, role, 
 from .report import Report
 
 MAX_XML_DEPTH = 16
+_class_name = lru_cache(4096)(class_name)
 _FEW = 16
 _MASKS = re.compile("/Segmentation(Class|Object)")
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
@@ -171,9 +173,16 @@ def _split(samples: list[Sample]) -> Split:
 def _parse(path: str) -> Element:
     data = read_bytes(path, MAX_LABEL_BYTES).lstrip()
     declared = _DECLARED_ENCODING.match(data)
+    builder = TreeBuilder()
+    parser = DefusedXMLParser(target=builder)
+    # Elements go straight to the builder: defusedxml's Python callbacks are slow.
+    expat = parser.parser
+    expat.ordered_attributes = False
+    expat.StartElementHandler, expat.EndElementHandler = builder.start, builder.end
     try:
         # Expat cannot decode GBK or Shift JIS itself.
-        tree = ElementTree.fromstring(data.decode(declared[1].decode()) if declared else data)
+        parser.feed(data.decode(declared[1].decode()) if declared else data)
+        tree = parser.close()
     except DefusedXmlException:
         raise UserError(f"{path}: XML entities are not allowed") from None
     except (ParseError, ValueError, LookupError) as error:
@@ -185,7 +194,7 @@ def _parse(path: str) -> Element:
         level = [child for element in level for child in element]
     if level:
         raise UserError(f"{path}: nested more than {MAX_XML_DEPTH} levels deep")
-    if tree.tag.startswith("{"):
+    if "}" in tree.tag:  # a namespace
         for element in tree.iter():
             element.tag = element.tag.rpartition("}")[2]
     return tree
@@ -212,7 +221,7 @@ def _labels(tree: Element, path: str) -> Sample:
 def _box(element: Element) -> Box:
     corners = _child(element, "bndbox")
     x0, y0, x1, y1 = (number(_child(corners, t).text) for t in ("xmin", "ymin", "xmax", "ymax"))
-    name = class_name(_child(element, "name").text or "")
+    name = _class_name(_child(element, "name").text or "")
     return Box(name, x0, y0, x1 - x0, y1 - y0, difficult=flag(element.findtext("difficult")))
 
 
