@@ -25,6 +25,7 @@ dependencies:
       - defusedxml==0.7.1
       - safetensors==0.8.0
       # For development
+      - triton==3.6.0; sys_platform == "linux"
       - transformers==5.27.1
       - pytest==9.2.0
       - hypothesis==6.179.0

@@ -26,6 +26,7 @@ train = dict(
     seed=0,  # -1 draws one
     device="auto",
     precision="auto",
+    compile=False,  # torch.compile the decoder
     # Length. Setting max_iter or max_minutes replaces epochs.
     epochs=12,
     max_iter=None,
@@ -57,10 +58,13 @@ test = dict(
     precision="fp32",
     score_threshold=0.0,
     second_look=False,
+    compile=False,
 )
 
 # Setting lr here takes the place of train.base_lr and its scaling.
-optimizer = L(torch.optim.AdamW)(lr=None, weight_decay=1e-4, betas=[0.9, 0.999], fused=True)
+optimizer = L(torch.optim.AdamW)(
+    lr=None, weight_decay=1e-4, betas=[0.9, 0.999], eps=1e-8, fused=True
+)
 
 # Milestones count in units of which the last is the whole run, so the schedule stretches to fit.
 lr_multiplier = L(MultiStepParamScheduler)(values=[1.0, 0.1, 0.01], milestones=[8, 11, 12])

@@ -7,7 +7,7 @@ from torch import Tensor
 from .format import Checkpoint
 from .naming import COCO_IDS, COCO_NAMES, rename
 
-_RULES = [
+RULES = [
     (r"^backbone\.", "backbone.body."),
     (r"^neck\.lateral_convs\.(\d)\.conv\.", r"neck.projections.\1."),
     (r"^neck\.gn_out\.", "neck.norm."),
@@ -35,7 +35,7 @@ def recognises(weights: dict[str, Tensor]) -> bool:
 
 
 def convert(weights: dict[str, Tensor], meta: Any, source: str) -> Checkpoint:
-    converted = rename(weights, _RULES)
+    converted = rename(weights, RULES)
     converted.pop("rpn_head.init_proposal_bboxes.weight", None)  # a constant: the whole image
     classes = len(converted.get("decoder.stages.0.classifier.bias", ()))
     names = meta.get("CLASSES") if isinstance(meta, dict) else None

@@ -43,7 +43,7 @@ class Checkpoint:
                 f"reads {FORMAT_VERSION}. Upgrade adamixer."
             )
         for name, kind in _TYPES.items():
-            if not isinstance(stored.get(name), kind):  # type: ignore[arg-type]
+            if not isinstance(stored.get(name), kind):
                 raise UserError(f"{source} is damaged: it has no usable {name!r}.")
         return cls(**{name: stored.get(name) for name in _TYPES}, source=source)  # type: ignore[arg-type]
 

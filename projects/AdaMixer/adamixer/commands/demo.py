@@ -15,6 +15,7 @@ from ..engine.folder import RunFolder
 from ..predictor import predictor_config
 from ..visualize.drawing import draw_boxes
 
+IMAGES = {"train": 1000, "valid": 100}
 PICTURES = 8
 ZOOM = 3
 
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     data, folder = args.output / "data", RunFolder(str(args.output))
     settings = [f"data.root={data}", f"train.output_dir={args.output}", *args.overrides]
     cfg = get_config("adamixer/demo", settings)
-    write_shapes(data, {"train": 1000, "valid": 100})
+    write_shapes(data, IMAGES)
     jobs.train(cfg, resume=folder.holds_run())
 
     pictures = args.output / "detections"

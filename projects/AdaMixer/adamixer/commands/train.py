@@ -81,7 +81,7 @@ def _launched(args: argparse.Namespace) -> None:
 
 
 def _weights_to_score(args: argparse.Namespace) -> str | None:
-    """With --resume, the run's latest weights; otherwise train.init_checkpoint, or the final ones."""
+    """The run's latest with --resume; otherwise train.init_checkpoint, or the final ones."""
     # Without a config, the overrides of the model wait for the one in the checkpoint.
     overrides = [o for o in args.overrides if args.config_file or o.startswith("train.")]
     train = get_config(args.config_file or {"model": {}}, overrides).train

@@ -45,6 +45,10 @@ def get_config(
     missing = [section for section in ("model", *defaults) if section not in cfg]
     if missing:
         raise UserError(f"The config lacks {', '.join(missing)}. Import them from another config.")
+    # What a config imports stays at its top level as a spare copy, where overrides would be lost.
+    for name in set(cfg) - {"model", *defaults}:
+        if "_target_" in cfg[name]:
+            del cfg[name]
     apply_overrides(cfg, overrides)
     check_config(cfg, defaults)
     return cfg

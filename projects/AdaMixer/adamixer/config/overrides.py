@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from ..errors import UserError
 
 LENGTHS = ("train.epochs", "train.max_iter", "train.max_minutes")
+_CHECKED_LATER = ("train.", "test.", "data.workers", "optimizer.lr")  # which of them may be None
 
 
 def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -43,14 +44,14 @@ def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
             raise UserError(f"Write overrides as key=value, with no spaces: {override!r}.")
-        present = dict(leaves(OmegaConf.to_container(cfg, resolve=True)))
+        present = dict(leaves(OmegaConf.to_container(cfg)))
+        for link, source in present.items():
+            if f"{key}.".startswith(f"{link}.") and str(source).startswith("${.."):
+                raise UserError(f"{link} follows {source}. Change it there.")
         if key not in present:
             raise unknown_key(key, list(present))
-        written = dict(leaves(OmegaConf.to_container(cfg)))
-        for link, source in written.items():
-            if f"{key}.".startswith(f"{link}.") and str(source).startswith("${") and link != key:
-                raise UserError(f"{link} follows {source}. Change it there.")
-        OmegaConf.update(cfg, key, _parse(key, text, present[key]), merge=False)
+        value = _parse(key, text, OmegaConf.select(cfg, key))
+        OmegaConf.update(cfg, key, value, merge=False)
 
 
 def _parse(key: str, text: str, present: Any) -> Any:
@@ -59,14 +60,15 @@ def _parse(key: str, text: str, present: Any) -> Any:
             text = text[1:-1]
         # Text settings are empty, never None, and a path is never an interpolation.
         return "" if text in ("None", "null") else os.path.expanduser(text).replace("${", r"\${")
-    if text in ("None", "null") and not isinstance(present, bool | list | tuple):
+    optional = present is None or isinstance(present, Mapping) or key.startswith(_CHECKED_LATER)
+    if text in ("None", "null") and optional and not isinstance(present, bool | Sequence):
         return None
     kinds: tuple[type, ...]
     if isinstance(present, bool):
         kinds, wanted = (bool,), "True or False"
-    elif isinstance(present, list | tuple):
+    elif isinstance(present, Sequence):
         kinds, wanted = (list,), "a list such as [a,b]"
-    elif isinstance(present, dict):
+    elif isinstance(present, Mapping):
         kinds, wanted = (dict,), "a mapping such as {a: 1}"
     elif present is None:
         kinds, wanted = (int, float, list), "a number"

@@ -61,7 +61,7 @@ class Batches(Dataset):
         self.mapper, self.batch_size, self.seed = mapper, batch_size, seed
         self.group = math.gcd(group, batch_size)
         self.steps_per_epoch = math.ceil(len(records) / batch_size)
-        self._epoch, self._order = -1, np.empty(0)
+        self._epoch, self._order = -1, np.empty((0, 0), int)
 
     def order(self, epoch: int) -> np.ndarray:
         """Indices of records, [steps in an epoch, batch size]."""

@@ -37,7 +37,8 @@ class FeatureCache:
         if not all(map(_has_few_outcomes, build(cfg.data.augmentations))):
             raise UserError(
                 "data.cache would fill the disk with random crops and scales. Keep only flips and "
-                "one size in data.augmentations, as detr/r50_graph_cached does."
+                "one size. In DETR's configs: data.augmentations.1.prob=0 "
+                "data.augmentations.2.short_edge_length=[800]"
             )
         self.model = model
         self.with_neck = "neck" in model.frozen
@@ -87,6 +88,8 @@ class FeatureCache:
 def _has_few_outcomes(augmentation: transforms.Augmentation) -> bool:
     if isinstance(augmentation, transforms.ResizeShortestEdge):
         return len(set(augmentation.short_edge_length)) == 1
+    if isinstance(augmentation, transforms.RandomApply):
+        return augmentation.prob == 0
     return isinstance(augmentation, transforms.RandomFlip | transforms.Resize)
 
 

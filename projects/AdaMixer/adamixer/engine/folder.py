@@ -72,7 +72,9 @@ class RunFolder:
 
     def save_config(self, cfg: DictConfig) -> None:
         with replacing(self.path / "config.yaml") as file:
-            yaml.safe_dump(plain(cfg, resolve=False), file, encoding="utf-8", allow_unicode=True)
+            # Parts are built in the order of their keys, so sorting would change their seeds.
+            text = yaml.safe_dump(plain(cfg, resolve=False), allow_unicode=True, sort_keys=False)
+            file.write(text.encode())
 
     def forget_metrics_from(self, step: int) -> None:
         """Drop what was logged after the checkpoint, since those steps are about to run again."""

@@ -80,7 +80,7 @@ class Evaluate(HookBase):
         scores = self.evaluation(trainer.model_for_use)
         named = {f"bbox/{name}": score for name, score in scores.items()}
         trainer.storage.put_scalars(**named, smoothing_hint=False)
-        score = scores.get("AP", 0.0)
+        score = float(scores.get("AP", 0))
         on_main(lambda: self.folder.save_if_best(replace(self.snapshot(), score=score)))
 
         state["since_best"] = 0 if score > state["best"] else state["since_best"] + 1

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
@@ -34,7 +35,7 @@ def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
 
 
 def build_average(model: nn.Module, decay: float) -> AveragedModel:
-    def update(averages: list[Tensor], weights: list[Tensor], count: Tensor | int) -> None:
+    def update(averages: Any, weights: Any, count: Tensor | int) -> None:
         # A short memory at first, or a short run's average would be mostly its initial weights.
         ramped = min(decay, (1 + int(count)) / (10 + int(count)))
         get_ema_multi_avg_fn(ramped)(averages, weights, count)

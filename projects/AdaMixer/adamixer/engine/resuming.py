@@ -19,7 +19,8 @@ _APPLIED = (
     *("optimizer.lr", "train.base_lr", "lr_multiplier.", "train.warmup_steps", "train.clip_norm"),
     *("train.evaluations", "train.eval_period", "train.patience", "train.log_period"),
     *("train.checkpoint_", "train.keep_checkpoints"),
-    *("train.device", "train.precision", "train.images_per_pass", "data.workers", "data.cache"),
+    *("train.device", "train.precision", "train.compile", "test.compile"),
+    *("train.images_per_pass", "data.workers", "data.cache"),
 )
 # Files may have moved. The starting weights are not read again, and the data is compared itself.
 _IGNORED = (

@@ -19,6 +19,7 @@ from ..devices import autocast, choose_precision
 from ..errors import UserError
 from ..modeling import Detector
 from ..modeling.detector import Inputs
+from ..speed import for_training
 from .cache import FeatureCache
 from .optimizer import build_average, build_optimizer
 from .schedule import Schedule
@@ -43,11 +44,12 @@ class Trainer(TrainerBase):
         self.average = build_average(model, cfg.train.ema_decay) if cfg.train.ema_decay else None
         self.precision = choose_precision(cfg.train.precision, model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self.precision == "fp16")
-        self.cache = FeatureCache(cfg, model, self.precision) if cfg.data.cache else None
+        self.fast = for_training(model, cfg.train.compile)
+        self.cache = FeatureCache(cfg, self.fast, self.precision) if cfg.data.cache else None
         on_gpu = model.device.type == "cuda"
         self.workers = (4 if on_gpu else 0) if cfg.data.workers is None else cfg.data.workers
         self.parallel = create_ddp_model(
-            model,
+            self.fast,
             device_ids=None,  # the model moves its own inputs
             broadcast_buffers=False,
             find_unused_parameters=bool(model.two_pass and model.two_pass.alternate),
@@ -73,7 +75,6 @@ class Trainer(TrainerBase):
         """Unlike Detectron2's loop, this one need not know its number of steps beforehand."""
         self.start_iter, self.iter = self.steps, max(self.steps - 1, 0)
         self.max_iter = self.schedule.steps
-        self.model.train()
         stream = self.batches.stream(self.steps, self.workers)
         with EventStorage(self.iter) as self.storage, contextlib.closing(stream) as self.loader:
             try:
@@ -139,7 +140,7 @@ class Trainer(TrainerBase):
     def _accumulate(self, passes: list[Inputs], counts: list[int]) -> dict[str, torch.Tensor]:
         totals: dict[str, torch.Tensor] = {}
         for inputs in passes:
-            quiet = inputs is not passes[-1] and self.parallel is not self.model
+            quiet = inputs is not passes[-1] and self.parallel is not self.fast
             with self.parallel.no_sync() if quiet else contextlib.nullcontext():
                 with autocast(self.precision, self.model.device):
                     losses = self.parallel(inputs, counts, self.cache)
@@ -150,7 +151,8 @@ class Trainer(TrainerBase):
     def _report_skip(self, files: tuple[str, ...]) -> None:
         self.skipped.append(list(files))
         logger.warning(f"Step {self.steps} is skipped as not finite. Images: {', '.join(files)}")
-        if len(self.skipped) >= self.settings.max_skipped:
+        nothing_learned = self.finished and len(self.skipped) == self.steps
+        if len(self.skipped) >= self.settings.max_skipped or nothing_learned:
             images = ", ".join(dict.fromkeys(itertools.chain(*self.skipped)))
             raise UserError(
                 f"Steps {self.steps - len(self.skipped) + 1} to {self.steps} all had non-finite "

@@ -1,10 +1,10 @@
 """3D sampling as one weighted gather over a channels-last table of all levels."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .plain import Sampler
+from .table import TableReader
 
 
 class GatheredSampler(Sampler):
@@ -15,6 +15,7 @@ class GatheredSampler(Sampler):
         table = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1)
         # The weights must have the table's type, and half precision would move the points.
         self.table = table.to(torch.promote_types(table.dtype, torch.float32))  # [B, cells, G * C]
+        self.reader = TableReader(self.table)
         layout, start = [], 0
         for level, stride in zip(maps, strides):
             height, width = level.shape[-2:]
@@ -38,12 +39,8 @@ class GatheredSampler(Sampler):
         index = cell * groups + (image * cells * groups + group)
 
         corners = 4 * len(self.strides)
-        values = F.embedding_bag(
-            index.reshape(-1, corners),
-            self.table.reshape(-1, channels // groups),
-            per_sample_weights=weights.reshape(-1, corners),
-            mode="sum",
-        )
+        index, weights = index.reshape(-1, corners), weights.reshape(-1, corners)
+        values = self.reader(index, weights, channels // groups)
         return values.view(*points.shape[:-1], -1)
 
 

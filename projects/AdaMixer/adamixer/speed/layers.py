@@ -1,0 +1,104 @@
+"""Faster equals of a convolution with what follows it, and of a linear layer."""
+
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+onednn = torch.ops.mkldnn
+
+LARGEST_PACKED = 2**22  # a second fp32 copy of a larger matrix costs memory and gains nothing
+
+
+def _runs_on_onednn(weight: Tensor) -> bool:
+    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    if weight.dtype == torch.bfloat16:
+        return onednn._is_mkldnn_bf16_supported()
+    if weight.dtype == torch.float16:
+        return onednn._is_mkldnn_fp16_supported()
+    return weight.dtype == torch.float32
+
+
+def _autocast_dtype(weight: Tensor) -> torch.dtype:
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
+class FusedConv(nn.Module):
+    """`relu(norm(conv(x)) + shortcut)` as one convolution, for a norm with frozen statistics.
+
+    The norm's scale and bias still train through the folded weights. A `constant` layer needs no
+    gradients, so it folds, casts and packs once, on first use.
+    """
+
+    def __init__(
+        self, conv: nn.Conv2d, norm: nn.BatchNorm2d | None, relu: bool, constant: bool
+    ) -> None:
+        super().__init__()
+        self.conv, self.norm, self.relu, self.constant = conv, norm, relu, constant
+        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        self.prepared: tuple[Tensor, Tensor | None] | None = None
+
+    def folded(self) -> tuple[Tensor, Tensor | None]:
+        conv, norm = self.conv, self.norm
+        if norm is None:
+            return conv.weight, conv.bias
+        assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
+        return conv.weight * scale.view(-1, 1, 1, 1), norm.bias - mean * scale
+
+    @torch.no_grad()
+    def _prepare(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        weight, bias = self.folded()
+        weight = weight.to(_autocast_dtype(weight))
+        bias = None if bias is None else bias.to(weight.dtype)
+        if _runs_on_onednn(weight):
+            # Without a shape it packs for NCHW, and packs again at every call. Any shape will do.
+            weight = onednn._reorder_convolution_weight(weight, *self.geometry, x.shape)
+        return weight, bias
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """The result may be written over `shortcut`."""
+        if self.constant and self.prepared is None:
+            self.prepared = self._prepare(x)
+        weight, bias = self.prepared or self.folded()
+        if weight.is_mkldnn:
+            x = x.to(weight.dtype).contiguous(memory_format=torch.channels_last)
+            conv = x, weight, bias, *self.geometry
+            after: tuple = "relu" if self.relu else "none", [], None
+            if shortcut is None:
+                return onednn._convolution_pointwise(*conv, *after)
+            shortcut = shortcut.to(x.dtype).contiguous(memory_format=torch.channels_last)
+            return onednn._convolution_pointwise_.binary(shortcut, *conv, "add", 1.0, *after)
+        y = self.conv._conv_forward(x, weight, bias)
+        if shortcut is not None:
+            y += shortcut
+        return y.relu_() if self.relu else y
+
+
+class ConstantLinear(nn.Module):
+    """A linear layer for inference: cast once, and on a CPU run by oneDNN in place of BLAS."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    @functools.cached_property
+    def prepared(self) -> tuple[Tensor, Tensor | None, bool]:
+        weight, bias = self.linear.weight.detach(), self.linear.bias
+        dtype = _autocast_dtype(weight)
+        shared = dtype == weight.dtype and weight.numel() > LARGEST_PACKED
+        weight = weight.to(dtype)
+        fast = _runs_on_onednn(weight)
+        if fast and not shared:
+            weight = onednn._reorder_linear_weight(weight, None)
+        return weight, None if bias is None else bias.detach().to(dtype), fast
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias, fast = self.prepared
+        if fast:
+            return onednn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], None)
+        return F.linear(x, weight, bias)
