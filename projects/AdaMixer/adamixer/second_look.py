@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor
 
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1 in pixels
@@ -20,6 +20,9 @@ class SecondLook:
     positions: int = 5  # along each side
     min_score: float = 0.5  # the total score of small boxes that is worth a second pass
     edge: float = 2 / 640  # a box this near the window's edge may have been cut by it
+    same_object: float = 0.5  # the IoU at which boxes of one class from the two passes are one
+    first_box_weight: float = 0.3  # in the average of two such boxes
+    unconfirmed_score: float = 0.5  # scales a small box's score if the second pass lacks it
 
     def __call__(self, detect: Callable[[np.ndarray], Instances], image: np.ndarray) -> Instances:
         """`detect` resizes an [H, W, 3] image to test size, and answers in that image's pixels."""
@@ -62,7 +65,22 @@ class SecondLook:
         boxes = second.pred_boxes.tensor
         shifted = Boxes(boxes + boxes.new_tensor(window[:2]).repeat(2))
         second = Instances(first.image_size, **{**second.get_fields(), "pred_boxes": shifted})
-        old = first[~(self._is_small(first) & self._is_inside(first, window))]
-        new = second[self._is_small(second) & self._is_inside(second, window)]
-        merged = Instances.cat([old, new])
+        seen_again = self._is_small(first) & self._is_inside(first, window)
+        old, new = (
+            first[seen_again],
+            second[self._is_small(second) & self._is_inside(second, window)],
+        )
+
+        overlaps = pairwise_iou(new.pred_boxes, old.pred_boxes)
+        overlaps = (overlaps * (new.pred_classes[:, None] == old.pred_classes)).cpu()
+        unconfirmed = torch.ones(len(old), dtype=torch.bool)
+        for box, row in zip(new.pred_boxes.tensor, overlaps):  # best score first
+            row = row * unconfirmed
+            if len(old) and row.max() >= self.same_object:
+                unconfirmed[row.argmax()] = False
+                box.lerp_(old.pred_boxes.tensor[row.argmax()], self.first_box_weight)
+        doubted = old[unconfirmed]
+        doubted.scores = doubted.scores * self.unconfirmed_score
+
+        merged = Instances.cat([first[~seen_again], new, doubted])
         return merged[merged.scores.argsort(descending=True, stable=True)]

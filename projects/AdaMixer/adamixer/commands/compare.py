@@ -1,0 +1,81 @@
+"""Compare two sets of detections on the same images.
+
+Prints AP and APs for each, the second's minus the first's, and a 95% interval from a paired
+bootstrap. The interval covers the choice of images, not of training seeds.
+"""
+
+import argparse
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+from pycocotools.coco import COCO
+
+from ..comparison import compare
+from ..data import ground_truth, prepare_data
+from ..errors import UserError
+from ..files import write_json
+
+RESULTS = "coco_instances_results.json"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("first", type=Path, help=f"a COCO results file, or an output folder with {RESULTS}")
+    add("second", type=Path, help="another, for the same images")
+    add("--root", help="the dataset's folder, as data.root (default: a registered dataset)")
+    add("--val", help="the split or registered dataset, as data.val")
+    add("--resamples", type=int, default=1000, help="(default: %(default)s)")
+    add("--max-detections", type=int, default=100, help="in an image (default: %(default)s)")
+    add("--output", type=Path, help="a JSON file to write the figures to")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.resamples < 100 or args.max_detections < 1:
+        raise UserError("--resamples must be at least 100, and --max-detections at least 1.")
+    paths = [path / RESULTS if path.is_dir() else path for path in (args.first, args.second)]
+    if args.output and args.output.resolve() in [path.resolve() for path in paths]:
+        raise UserError(f"--output would overwrite {args.output}, which is an input.")
+    truth = ground_truth(prepare_data(args.root, None, args.val, training=False).val_name)
+    first, second = (read_detections(path, truth) for path in paths)
+    results = compare(truth, first, second, args.resamples, cap=args.max_detections)
+
+    covered = [len({each["image_id"] for each in found}) for found in (first, second)]
+    print(f"{len(truth.imgs)} images; there are detections for {covered[0]} and {covered[1]}.")
+    print("       first  second  difference  95% interval")
+    for metric, r in results.items():
+        interval = f"[{r.low:+.1f}, {r.high:+.1f}]"
+        print(f"{metric:4}{r.first:8.1f}{r.second:8.1f}{r.difference:+12.1f}  {interval}")
+    if args.output:
+        write_json(args.output, {metric: asdict(result) for metric, result in results.items()})
+    return 0
+
+
+def read_detections(path: Path, truth: COCO) -> list[dict]:
+    try:
+        stored = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not JSON: {error}") from error
+    if not isinstance(stored, list) or not stored:
+        raise UserError(f"{path} holds no list of detections.")
+    images, categories = ({str(key): key for key in ids} for ids in (truth.imgs, truth.cats))
+    detections = []
+    for number, item in enumerate(stored, 1):
+        where = f"Detection {number} of {path}"
+        try:
+            image, category = str(item["image_id"]), str(item["category_id"])
+            x, y, width, height, score = map(float, [*item["bbox"], item["score"]])
+        except (KeyError, TypeError, ValueError) as error:
+            needs = "image_id, category_id, score, and a bbox of four numbers"
+            raise UserError(f"{where} needs {needs}.") from error
+        if not math.isfinite(x + y + width + height + score):
+            raise UserError(f"{where} is not finite.")
+        if image not in images or category not in categories:
+            raise UserError(
+                f"{where} has image {image} and category {category}, and this split lacks one of "
+                "them. Check --root and --val."
+            )
+        ids = {"image_id": images[image], "category_id": categories[category]}
+        detections.append({**ids, "bbox": [x, y, width, height], "score": score})
+    return detections
