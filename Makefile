@@ -5,7 +5,7 @@ STAMP := .venv/.built-$(BUILD)
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: env demo test test-all lint
+.PHONY: env demo test test-slow lint
 
 env: $(STAMP)
 
@@ -22,9 +22,9 @@ demo: env
 test: env
 	$(BIN)/python -m pytest -m "not slow"
 
-# Adds the tests that need the model hub, real data, or minutes of their own.
-test-all: env
-	$(BIN)/python -m pytest
+# The tests that need the model hub, real data, or minutes of their own.
+test-slow: env
+	$(BIN)/python -m pytest -m slow
 
 lint: env
 	$(BIN)/ruff check .

@@ -33,7 +33,14 @@ def main() -> None:
         asyncio.run(install_conda_packages(environment["channels"], specs, prefix))
     except SolverError as error:
         sys.exit(f"conda-forge has no {args.build} build for this machine:\n{error}")
-    command = [prefix / "bin/python", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+    command = [
+        prefix / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--root-user-action=ignore",
+    ]
     sys.exit(subprocess.run([*command, *pip["pip"], "--editable", ROOT]).returncode)
 
 

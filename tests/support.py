@@ -1,0 +1,99 @@
+"""Small models and inputs that many tests use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from detectron2.structures import Boxes, Instances
+
+from adamixer.cli import main
+from adamixer.config import build, get_config
+
+ROOT = Path(__file__).resolve().parents[1]
+
+TINY_ADAMIXER = [
+    "model.backbone.name=test_resnet",
+    "model.queries.count=10",
+    *(f"model.decoder.{s}" for s in ["dim=64", "stages=2", "heads=2", "hidden=32", "groups=2"]),
+    *(f"model.decoder.{s}" for s in ["in_points=4", "out_points=4"]),
+]
+TINY_DETR = [
+    "model.backbone.name=test_resnet",
+    "model.queries.count=10",
+    "model.decoder.dim=32",
+    *(f"model.{part}.{s}" for part in ("neck", "decoder") for s in ["layers=2", "hidden=32"]),
+]
+
+
+def tiny_overrides(config):
+    return TINY_DETR if config.startswith("detr") else TINY_ADAMIXER
+
+
+def tiny_model(config="adamixer/r50_1x", *overrides):
+    return build(get_config(config, [*tiny_overrides(config), *overrides]).model)
+
+
+def tiny_settings(data, output, config="adamixer/r50_1x"):
+    resize = len(get_config(config).data.augmentations) - 1
+    return [
+        f"--config-file={config}",
+        *tiny_overrides(config),
+        "model.backbone.freeze_stem=False",
+        f"data.root={data}",
+        f"data.augmentations.{resize}.short_edge_length=[64]",
+        f"train.output_dir={output}",
+        *(f"train.{s}" for s in ["init_checkpoint=", "backbone_weights=random", "device=cpu"]),
+        *(f"train.{s}" for s in ["batch_size=4", "evaluations=0", "precision=fp32"]),
+        "optimizer.lr=1e-3",
+        "test.min_size=64",
+    ]
+
+
+def train(*arguments):
+    assert main(["train", *map(str, arguments)]) == 0
+
+
+def start(*arguments, processes=1):
+    """train_net.py in a process group of its own, under torchrun if there are several."""
+    command = [sys.executable]
+    if processes > 1:
+        command += ["-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return subprocess.Popen(
+        [*command, ROOT / "train_net.py", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+    )
+
+
+def finish(process, code=0):
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == code, output
+    return output
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def sample(height=64, width=96, boxes=((8, 8, 40, 30), (30, 20, 60, 60)), classes=(0, 2)):
+    """One of Detectron2's input dicts, with a random image."""
+    targets = Instances(
+        (height, width),
+        gt_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32)),
+        gt_classes=torch.tensor(classes, dtype=torch.int64),
+    )
+    image = torch.randint(256, (3, height, width), dtype=torch.uint8)
+    return {"image": image, "instances": targets}
+
+
+def assert_same_detections(a, b, atol=0.0):
+    assert len(a) == len(b) > 0
+    assert torch.equal(a.pred_classes, b.pred_classes)
+    torch.testing.assert_close(a.scores, b.scores, rtol=0, atol=atol)
+    torch.testing.assert_close(a.pred_boxes.tensor, b.pred_boxes.tensor, rtol=0, atol=100 * atol)

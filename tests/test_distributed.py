@@ -1,0 +1,98 @@
+"""Two processes on loopback."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from detectron2.utils import comm
+
+from support import finish, start, tiny_settings, train, weights
+
+LAUNCHES_ON_CPU = hasattr(comm, "create_local_process_group")
+# Adam divides by each gradient's size, which would blow up the rounding noise of a zero gradient.
+SETTINGS = [
+    "optimizer.eps=1e-3",
+    "train.epochs=2",
+    "train.batch_size=2",
+    "train.evaluations=1",
+    "data.augmentations.1.short_edge_length=[48,64,96]",
+]
+
+
+@pytest.fixture(scope="module")
+def sparse(shapes, tmp_path_factory):
+    """Half of the training images have no boxes, and there is one image to validate on."""
+    root = shutil.copytree(shapes, tmp_path_factory.mktemp("sparse") / "data")
+    for split, images, labelled in (("train", 8, 4), ("valid", 1, 1)):
+        path = root / split / "_annotations.coco.json"
+        dataset = json.loads(path.read_text())
+        dataset["images"] = dataset["images"][:images]
+        dataset["annotations"] = [a for a in dataset["annotations"] if a["image_id"] <= labelled]
+        path.write_text(json.dumps(dataset))
+    return root
+
+
+def assert_as_one_process(sparse, folder, *more):
+    alone = folder.with_name("alone")
+    train(*tiny_settings(sparse, alone), *SETTINGS, *more)
+    final = weights(folder / "model_final.pth")
+    torch.testing.assert_close(final, weights(alone / "model_final.pth"), rtol=0, atol=2e-6)
+    assert final["decoder.stages.0.box_update.weight"].abs().max() > 5e-4  # it began at zero
+    results = [json.loads((each / "results.json").read_text())["bbox"] for each in (folder, alone)]
+    assert results[0] == pytest.approx(results[1])
+
+
+@pytest.mark.parametrize("more", [[], ["train.batch_size=6"]], ids=["one pass", "accumulating"])
+def test_torchrun_reaches_the_weights_of_one_process(sparse, tmp_path, more):
+    output = finish(start(*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *more, processes=2))
+    assert "2 x cpu" in output
+    assert_as_one_process(sparse, tmp_path / "two", *more)
+
+
+@pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
+def test_launch_reaches_the_weights_of_one_process(sparse, tmp_path):
+    output = finish(start(*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, "--num-gpus=2"))
+    assert "2 x cpu" in output
+    assert_as_one_process(sparse, tmp_path / "two")
+
+
+@pytest.mark.skipif(LAUNCHES_ON_CPU or torch.cuda.is_available(), reason="launch works here")
+def test_the_release_points_to_torchrun(tiny):
+    with pytest.raises(SystemExit, match="torchrun --nproc-per-node 2"):
+        train(*tiny, "--num-gpus=2")
+
+
+@pytest.mark.slow
+def test_a_non_finite_step_in_one_process_is_skipped_in_both(sparse, tmp_path):
+    (tmp_path / "spoiling.py").write_text(
+        "from detectron2.utils import comm\n"
+        "from detectron2.utils.events import get_event_storage\n"
+        "from adamixer import get_config\n"
+        "from adamixer.objectives import SetLoss\n"
+        "class Spoiling(SetLoss):\n"
+        "    def __call__(self, *arguments):\n"
+        "        bad = comm.get_rank() == 1 and get_event_storage().iter == 2\n"
+        "        factor = float('nan') if bad else 1\n"
+        "        return {k: v * factor for k, v in super().__call__(*arguments).items()}\n"
+        "globals().update(get_config('adamixer/r50_1x'))\n"
+        "model.objective._target_ = Spoiling\n"
+    )
+    settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS]
+    output = finish(start(*settings, f"--config-file={tmp_path / 'spoiling.py'}", processes=2))
+    assert output.count("is skipped") == 1 and "Step 3 is skipped" in output
+    state = torch.load(tmp_path / "run/checkpoint_000000008.pth")["training"]
+    assert state["optimizer"]["state"][0]["step"] == 7
+
+
+@pytest.mark.slow
+def test_two_processes_train_a_modulator_from_one_cache(sparse, tmp_path):
+    def settings(name):
+        run = tiny_settings(sparse, tmp_path / name, "detr/r50_graph_cached")
+        return [*run, *SETTINGS[:3], f"data.cache={tmp_path / 'cache'}"]
+
+    finish(start(*settings("two"), processes=2))
+    train(*settings("alone"))
+    two, alone = (weights(tmp_path / name / "model_final.pth") for name in ("two", "alone"))
+    torch.testing.assert_close(two, alone, rtol=0, atol=2e-6)
+    assert two["two_pass.modulator.output.weight"].abs().max() > 1e-4

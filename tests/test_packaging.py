@@ -1,0 +1,62 @@
+"""The installed package, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, tiny_settings
+
+PREDICT = """
+import sys, cv2, adamixer
+from detectron2.engine import DefaultPredictor
+predictor = DefaultPredictor(adamixer.predictor_config(weights="run/model_final.pth"))
+found = predictor(cv2.imread(sys.argv[1]))["instances"]
+names = predictor.metadata.thing_classes
+print(adamixer.__file__, adamixer.config.files.SHIPPED, len(found), names)
+"""
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_trains_and_predicts_from_an_empty_folder(source, shapes, tmp_path):
+    # A repository of the files as they are now, committed or not.
+    clone, site, empty = tmp_path / "clone", tmp_path / "site", tmp_path / "empty"
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "output", "build", "tests")
+    shutil.copytree(ROOT, clone, ignore=ignore)
+    pip = sys.executable, "-m", "pip"
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone)
+        package = next(tmp_path.glob("*.whl"))
+    else:
+        identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
+        for command in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+            run("git", *command, cwd=clone)
+        package = f"git+{clone.as_uri()}"
+    run(*pip, "install", "--no-deps", "--no-build-isolation", "--target", site, package)
+
+    empty.mkdir()
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    options = {"cwd": empty, "env": {**os.environ, "PYTHONPATH": path}}
+    run(site / "bin/adamixer", "train", *tiny_settings(shapes, "run"), "train.epochs=1", **options)
+    printed = run(sys.executable, "-c", PREDICT, shapes / "valid/valid_0001.png", **options)
+    places = site / "adamixer/__init__.py", site / "adamixer/configs"
+    assert printed.endswith(f"{places[0]} {places[1]} 10 ['circle', 'square', 'triangle']\n")
+
+
+@pytest.mark.parametrize("program", [["-c", "import adamixer"], [ROOT / "train_net.py"]])
+def test_without_detectron2_the_user_is_told_how_to_get_it(program):
+    env = {"PYTHONPATH": str(ROOT / "projects/AdaMixer")}
+    result = subprocess.run(
+        [sys.executable, "-S", *program], capture_output=True, text=True, env=env
+    )
+    assert result.returncode == 1 and "conda install -c conda-forge detectron2" in result.stderr
+    assert "-c" in program or "Traceback" not in result.stderr

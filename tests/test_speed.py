@@ -1,0 +1,116 @@
+"""The fast twins against the readable model."""
+
+import copy
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from adamixer.config import get_config
+from adamixer.inference import Inference
+from adamixer.speed import for_inference, for_training
+from adamixer.speed.resnet import FusedBlock
+from support import assert_same_detections, sample, tiny_model
+
+CASES = [
+    ("adamixer/r50_1x", ["model.backbone.name=resnet18", "model.neck.pyramid=pafpn"], 8),
+    ("adamixer/r50_1x", ["model.backbone.name=resnet14t", "model.backbone.freeze_stem=False"], 4),
+    ("adamixer/x101_dcn_3x", ["model.backbone.name=resnet14t"], 4),
+    ("adamixer/r50_1x", ["model.backbone.name=seresnet18"], 0),
+    ("adamixer/r50_1x", ["model.backbone.name=resnetblur18"], 5),
+    ("adamixer/r50_1x", ["model.backbone.name=test_convnext"], 0),
+    ("detr/r50_graph", ["model.neck.dropout=0", "model.decoder.dropout=0"], 4),
+]
+
+
+def shaken(config, *overrides):
+    """With no layer left at zero or at the identity, where a mistake could hide."""
+    model = tiny_model(config, *overrides)
+    for name, value in model.state_dict().items():
+        if value.is_floating_point():
+            value += (0.1 if value.ndim == 1 else 0.005) * torch.randn_like(value)
+            if name.endswith("running_var"):
+                value.abs_()
+    return model
+
+
+@pytest.mark.parametrize(("config", "overrides", "fused"), CASES)
+def test_twins_compute_the_same(config, overrides, fused):
+    model, inputs = shaken(config, *overrides), [sample(), sample(96, 64)]
+    twin = for_training(model)
+    assert sum(isinstance(module, FusedBlock) for module in twin.modules()) == fused
+    trained = [p for p in model.parameters() if p.requires_grad]
+    assert {*twin.parameters()} == {*model.parameters()}
+    results = []
+    for each in (model, twin):
+        loss = sum(each(inputs).values())
+        results.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)]))
+    assert (results[0] - results[1]).norm() < 1e-3 * results[0].norm()
+
+    twin = for_inference(model)
+    with torch.no_grad():
+        for batch in (model.batch(inputs), model.batch([sample(130, 70)])):
+            a, b = model.eval().predict(*batch), twin.predict(*batch)
+            torch.testing.assert_close(a.logits, b.logits, atol=1e-4, rtol=0)
+            torch.testing.assert_close(a.boxes, b.boxes, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("config", ["adamixer/r50_1x", "detr/r50"])
+@torch.no_grad()
+def test_the_inference_twin_in_bf16(config):
+    model = shaken(config).eval()
+    batch = model.batch([sample()])
+    expected = model.predict(*batch)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = for_inference(model).predict(*batch)
+    assert found.boxes.dtype == torch.float32 and not torch.equal(found.logits, expected.logits)
+    torch.testing.assert_close(found.logits, expected.logits, atol=0.15, rtol=0)
+    torch.testing.assert_close(found.boxes, expected.boxes, atol=2, rtol=0)
+
+
+@torch.no_grad()
+def test_inference_follows_new_weights_and_can_be_copied():
+    model, other, x = shaken("adamixer/r50_1x").eval(), shaken("adamixer/r50_1x").eval(), sample()
+    inference = Inference(model, **get_config("adamixer/r50_1x").test)
+    inference([x])
+    model.load_state_dict(other.state_dict())
+    for each in (inference, copy.deepcopy(inference)):
+        assert_same_detections(each([x])[0]["instances"], other([x])[0]["instances"], atol=1e-4)
+
+
+@pytest.mark.parametrize("config", ["adamixer/r50_1x", "detr/r50"])
+def test_the_decoder_compiles_as_one_graph(config):
+    model = tiny_model(config).eval()
+    features = model.neck(model.extract(*model.batch([sample(), sample()])))
+    compiled = torch.compile(model.decoder, fullgraph=True, dynamic=True, backend="eager")
+    queries = model.queries(features)
+    torch.testing.assert_close(
+        compiled(features, queries).boxes, model.decoder(features, queries).boxes
+    )
+
+
+class WouldWait(TorchDispatchMode):
+    """Records the operators that make a GPU wait, as their results or shapes depend on values."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
+        if func.overloadpacket in (torch.ops.aten.index, torch.ops.aten.index_put_):
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        if waits:
+            self.found.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("config", ["adamixer/r50_graph_1x", "detr/r50_cooccurrence"])
+def test_a_pass_makes_one_transfer_and_no_other_wait(config, monkeypatch):
+    twin, inputs, transfers = for_training(tiny_model(config)), [sample(), sample()], []
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or tensor)
+    with WouldWait() as watched:
+        sum(twin(inputs, [2, 2]).values()).backward()
+        assert watched.found == [] and len(transfers) == 1
+        torch.ones(1).item()
+    assert len(watched.found) == 1
