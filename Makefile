@@ -5,7 +5,7 @@ STAMP := .venv/.built-$(BUILD)
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: env demo test test-slow lint
+.PHONY: env demo test test-slow gpu lint
 
 env: $(STAMP)
 
@@ -25,6 +25,12 @@ test: env
 # The tests that need the model hub, real data, or minutes of their own.
 test-slow: env
 	$(BIN)/python -m pytest -m slow
+
+# On a machine with an NVIDIA GPU: make gpu CUDA=1
+gpu: env
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch finds no GPU.')"
+	$(BIN)/python -m pytest -m cuda
+	$(BIN)/python benchmarks/speed.py --device cuda
 
 lint: env
 	$(BIN)/ruff check .

@@ -28,6 +28,11 @@ setup(
         "safetensors",
         "defusedxml",
         "tqdm",
+        "tabulate",
+        "pyyaml",
+        "pillow>=10",
+        "matplotlib",
+        "tensorboard",
     ],
     entry_points={"console_scripts": ["adamixer = adamixer.cli:main"]},
 )

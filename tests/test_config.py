@@ -77,14 +77,14 @@ def test_a_users_config_file(tmp_path):
     path = tmp_path / "mine.py"
     start = (
         "from adamixer import get_config\n"
-        "globals().update(get_config('adamixer/r50_3x'))\n"
-        "train.max_iter = 100000\n"
+        "cfg = get_config('adamixer/r50_3x')\n"
+        "cfg.train.max_iter = 100000\n"
     )
     path.write_text(start)
     assert Schedule(get_config(path), 10).steps == 100000
     assert Schedule(get_config(path, ["train.epochs=2"]), 10).steps == 20
     assert get_config(path, ["model.decoder.dim=64"]).model.neck.dim == 64
-    path.write_text(start + "train.epohcs = 3\n")
+    path.write_text(start + "cfg.train.epohcs = 3\n")
     with pytest.raises(UserError, match=r"Did you mean train\.epochs"):
         get_config(path)
 

@@ -75,8 +75,8 @@ def test_a_non_finite_step_in_one_process_is_skipped_in_both(sparse, tmp_path):
         "        bad = comm.get_rank() == 1 and get_event_storage().iter == 2\n"
         "        factor = float('nan') if bad else 1\n"
         "        return {k: v * factor for k, v in super().__call__(*arguments).items()}\n"
-        "globals().update(get_config('adamixer/r50_1x'))\n"
-        "model.objective._target_ = Spoiling\n"
+        "cfg = get_config('adamixer/r50_1x')\n"
+        "cfg.model.objective._target_ = Spoiling\n"
     )
     settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS]
     output = finish(start(*settings, f"--config-file={tmp_path / 'spoiling.py'}", processes=2))

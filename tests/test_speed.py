@@ -4,11 +4,14 @@ import copy
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from adamixer.config import get_config
 from adamixer.inference import Inference
 from adamixer.speed import for_inference, for_training
+from adamixer.speed.gradients import ConvByProducts
 from adamixer.speed.resnet import FusedBlock
 from support import assert_same_detections, sample, tiny_model
 
@@ -53,6 +56,17 @@ def test_twins_compute_the_same(config, overrides, fused):
             a, b = model.eval().predict(*batch), twin.predict(*batch)
             torch.testing.assert_close(a.logits, b.logits, atol=1e-4, rtol=0)
             torch.testing.assert_close(a.boxes, b.boxes, atol=1e-2, rtol=0)
+
+
+@given(*[st.integers(1, 3)] * 2, st.integers(0, 1), *[st.integers(3, 8)] * 2)
+def test_the_convolutions_gradients(kernel, stride, padding, height, width):
+    shapes = (2, 3, height, width), (4, 3, kernel, kernel), (4,)
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    results = []
+    for convolve in (torch.conv2d, ConvByProducts.apply):
+        y = convolve(*tensors, (stride, stride), (padding, padding))
+        results.append(torch.autograd.grad(y.sin().sum(), tensors))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("config", ["adamixer/r50_1x", "detr/r50"])

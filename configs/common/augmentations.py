@@ -4,7 +4,7 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 
 crop_and_scale = [
-    L(T.RandomFlip)(),
+    L(T.RandomFlip)(prob=0.5),
     L(T.RandomApply)(
         tfm_or_aug=L(T.AugmentationList)(
             augs=[

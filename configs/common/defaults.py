@@ -11,7 +11,7 @@ data = dict(
     val="",  # found under `root`, or else coco_2017_val
     fraction=1.0,  # train on this share of the images, chosen by train.seed
     augmentations=[
-        L(T.RandomFlip)(),
+        L(T.RandomFlip)(prob=0.5),
         L(T.ResizeShortestEdge)(short_edge_length=[800], max_size=1333, sample_style="choice"),
     ],
     workers=None,  # loading processes; None is 4 beside a GPU and 0 on a CPU

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ COMMANDS = {
 
 
 def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot write
     with exiting_cleanly():
         command = importlib.import_module(f"{__package__}.commands.{name.replace('-', '_')}")
         parser = argparse.ArgumentParser(

@@ -100,11 +100,9 @@ def _work(args: argparse.Namespace) -> None:
         cfg = get_config(args.config_file, args.overrides)
     if under_torchrun():
         join_torchrun(choose_device(cfg.train.device))
-    try:
-        if args.eval_only:
-            jobs.evaluate(cfg, checkpoint)
-        else:
-            jobs.train(cfg, args.resume)
-    finally:
-        if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+    if args.eval_only:
+        jobs.evaluate(cfg, checkpoint)
+    else:
+        jobs.train(cfg, args.resume)
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

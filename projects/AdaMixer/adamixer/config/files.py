@@ -71,7 +71,9 @@ def _read(path: Path) -> DictConfig:
         raise UserError(f"{path} is not a config: those end in .py or .yaml.")
     try:
         if path.suffix == ".py":
-            return LazyConfig.load(str(path))
+            loaded = LazyConfig.load(str(path))
+            # A file outside configs/ inherits by `cfg = get_config(...)`.
+            return loaded.get("cfg", loaded)
         return DictConfig(yaml.safe_load(path.read_bytes()), flags={"allow_objects": True})
     except Exception as error:  # a config is the user's own program
         raise UserError(f"Cannot load {path}: {error.__cause__ or error}") from error

@@ -1,7 +1,9 @@
 """What happens between steps: logging, saving, evaluating and stopping."""
 
+import contextlib
 import logging
 import math
+import os
 import signal
 import threading
 import time
@@ -113,6 +115,9 @@ class Save(HookBase):
         # One process cannot leave alone: the others would wait for it.
         if first and not self.unsaved and comm.get_world_size() == 1:
             raise Interrupted(number)
+        if comm.is_main_process():
+            with contextlib.suppress(OSError):  # not the logger, which this may have interrupted
+                os.write(2, b"\nStopping as soon as the run is saved.\n")
 
     def before_train(self) -> None:
         self.saved_at = self.trainer.seconds

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import gradients
+
 onednn = torch.ops.mkldnn
 
 LARGEST_PACKED = 2**22  # a second fp32 copy of a larger matrix costs memory and gains nothing
@@ -73,7 +75,10 @@ class FusedConv(nn.Module):
                 return onednn._convolution_pointwise(*conv, *after)
             shortcut = shortcut.to(x.dtype).contiguous(memory_format=torch.channels_last)
             return onednn._convolution_pointwise_.binary(shortcut, *conv, "add", 1.0, *after)
-        y = self.conv._conv_forward(x, weight, bias)
+        if weight.requires_grad and gradients.gains(self.conv, x):
+            y = gradients.ConvByProducts.apply(x, weight, bias, self.conv.stride, self.conv.padding)
+        else:
+            y = self.conv._conv_forward(x, weight, bias)
         if shortcut is not None:
             y += shortcut
         return y.relu_() if self.relu else y

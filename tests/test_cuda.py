@@ -1,0 +1,66 @@
+"""What only a GPU can show. `make gpu` runs these."""
+
+import json
+import warnings
+
+import pytest
+import torch
+
+from adamixer.speed import for_inference, for_training
+from support import finish, sample, start, tiny_model, train, weights
+
+pytestmark = pytest.mark.cuda
+CONFIGS = ["adamixer/r50_1x", "adamixer/r50_graph_1x", "detr/r50_graph"]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@torch.no_grad()
+def test_predictions_are_the_cpus(config, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model, inputs = tiny_model(config).eval(), [sample(), sample(90, 50)]
+    expected = model.predict(*model.batch(inputs))
+    twin = for_inference(model.cuda())
+    found = twin.predict(*twin.batch(inputs))
+    torch.testing.assert_close(found.logits.cpu(), expected.logits, atol=1e-3, rtol=0)
+    torch.testing.assert_close(found.boxes.cpu(), expected.boxes, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"train.precision={name}" for name in ("fp32", "bf16", "fp16")),
+        "train.compile=True",
+        "train.ema_decay=0.9",
+        "model.decoder.sampler=fused",
+    ],
+)
+def test_training_lowers_the_loss_and_resumes(tiny, tmp_path, setting):
+    settings = [*tiny, "train.device=cuda", "train.evaluations=1", setting]
+    train(*settings, "train.max_iter=40")
+    train(*settings, "train.max_iter=120", "--resume")
+    rows = map(json.loads, (tmp_path / "run/metrics.json").read_text().splitlines())
+    losses = [row["total_loss"] for row in rows if "total_loss" in row]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_pass_waits_only_for_the_matching(config):
+    twin, inputs = for_training(tiny_model(config).cuda()), [sample(), sample()]
+    twin(inputs, [2, 2])
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            sum(twin(inputs, [2, 2]).values()).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sum("synchronizing" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_reach_the_weights_of_one(tiny, tmp_path):
+    settings = [*tiny, "train.device=cuda", "train.max_iter=4", "optimizer.eps=1e-3"]
+    finish(start(*settings, "--num-gpus=2", f"train.output_dir={tmp_path / 'two'}"))
+    train(*settings)
+    one, two = (weights(tmp_path / name / "model_final.pth") for name in ("run", "two"))
+    torch.testing.assert_close(one, two, atol=1e-4, rtol=0)
