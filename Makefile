@@ -4,6 +4,8 @@ BUILD := $(if $(filter 1,$(CUDA)),cuda129,cpu)
 STAMP := .venv/.built-$(BUILD)
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests are mostly small, so two processes beat two threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: env demo test test-slow gpu lint
 
@@ -20,11 +22,11 @@ demo: env
 	$(BIN)/adamixer demo --output output/demo
 
 test: env
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 # The tests that need the model hub, real data, or minutes of their own.
 test-slow: env
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 # On a machine with an NVIDIA GPU: make gpu CUDA=1
 gpu: env

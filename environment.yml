@@ -28,6 +28,7 @@ dependencies:
       - triton==3.6.0; sys_platform == "linux"
       - transformers==5.27.1
       - pytest==9.2.0
+      - pytest-xdist==3.8.0
       - hypothesis==6.179.0
       - ruff==0.17.8
       - mypy==2.5.0

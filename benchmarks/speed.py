@@ -77,10 +77,8 @@ def race(title: str, entries: Entries, args: argparse.Namespace, notes: dict | N
             continue
         seconds = statistics.median(run[0] for run in runs[1:])
         first = first or seconds
-        note = (notes or {}).get(name, "")
-        print(
-            f"| {name} | {seconds:.3g} | {first / seconds:.2f}x | {runs[-1][1] / 1e9:.2f} | {note} |"
-        )
+        cells = f"{seconds:.3g} | {first / seconds:.2f}x | {runs[-1][1] / 1e9:.2f}"
+        print(f"| {name} | {cells} | {(notes or {}).get(name, '')} |")
 
 
 def apart(function: Callable, *arguments: object) -> object:
@@ -103,9 +101,8 @@ def ours(args: argparse.Namespace, config: str, *overrides: str, **size: tuple) 
 
 def floor(args: argparse.Namespace, work: int, precision: str) -> None:
     rate = apart(arithmetic.best_rate, args.device, precision)
-    print(
-        f"| Floor, {precision} | {work / rate:.3g} | | | {work / 1e9:.0f} G at {rate / 1e9:.0f} G/s |"
-    )
+    note = f"{work / 1e9:.0f} G multiply-adds at {rate / 1e9:.0f} G/s"
+    print(f"| Floor, {precision} | {work / rate:.3g} | | | {note} |")
 
 
 def inference(args: argparse.Namespace) -> None:
