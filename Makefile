@@ -1,6 +1,6 @@
 # CUDA=1 picks the NVIDIA build. An existing .venv/ keeps its build until CUDA is given again.
-CUDA ?= $(if $(wildcard .venv/.built-cuda129),1,0)
-BUILD := $(if $(filter 1,$(CUDA)),cuda129,cpu)
+CUDA ?= $(if $(wildcard .venv/.built-cuda),1,0)
+BUILD := $(if $(filter 1,$(CUDA)),cuda,cpu)
 STAMP := .venv/.built-$(BUILD)
 PYTHON ?= python3
 BIN := .venv/bin

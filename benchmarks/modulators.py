@@ -1,7 +1,7 @@
 """Does modulation help? Fine-tunes plain DETR and each modulator on BCCD, alike in all else.
 
-Every run starts from facebook/detr-resnet-50 and trains the decoder for the same steps on the
-same batches, from cached outputs of the frozen backbone and encoder. The best modulator on `val`
+Every run starts from facebook/detr-resnet-50 and trains the transformer for the same steps on
+the same batches, from cached outputs of the frozen backbone. The best modulator on `val`
 is also trained with the alternating schedule. The table reports final weights on `test`.
 Run it again to go on after an interruption.
 """
@@ -18,17 +18,18 @@ from adamixer.data import ground_truth, prepare_data
 
 MODULATORS = ["r50_graph", "r50_graph_pairwise", "r50_cooccurrence"]
 SETTINGS = [
-    "model.frozen=[backbone,neck]",
+    "model.frozen=[backbone]",
+    "model.neck.dropout=0",
+    "model.decoder.dropout=0",
     "data.train=train",
     "data.val=val",
     "data.augmentations.1.prob=0",
     "data.augmentations.2.short_edge_length=[384]",
     "test.min_size=384",
-    "train.epochs=12",
-    "train.batch_size=4",
-    "train.images_per_pass=4",
+    "train.epochs=8",
+    "train.batch_size=2",
     "train.evaluations=1",
-    "optimizer.lr=2e-4",
+    "optimizer.lr=1e-4",
 ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 import torch
@@ -52,8 +53,20 @@ def test_torchrun_reaches_the_weights_of_one_process(sparse, tmp_path, more):
 
 @pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
 def test_launch_reaches_the_weights_of_one_process(sparse, tmp_path):
-    output = finish(start(*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, "--num-gpus=2"))
+    layout = ["--num-gpus=2", f"--dist-url=file://{tmp_path / 'rendezvous'}"]
+    output = finish(start(*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *layout))
     assert "2 x cpu" in output
+    assert_as_one_process(sparse, tmp_path / "two")
+
+
+@pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
+def test_two_launches_join_as_two_machines(sparse, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        layout = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{probe.getsockname()[1]}"]
+    settings = [*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *layout]
+    for machine in [start(*settings, f"--machine-rank={rank}") for rank in range(2)]:
+        finish(machine)
     assert_as_one_process(sparse, tmp_path / "two")
 
 

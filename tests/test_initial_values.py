@@ -101,3 +101,10 @@ def test_imagenet_weights_from_the_hub():
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
     for name, value in model.backbone.body.named_parameters():
         assert torch.equal(value, expected[name]), name
+
+
+def test_detr_from_imagenet_freezes_the_stem_and_every_batch_norm():
+    model = tiny_model("detr/r50_imagenet", "model.backbone.name=resnet18")
+    for name, parameter in model.backbone.body.named_parameters():
+        trains = name.startswith(("layer2", "layer3", "layer4")) and parameter.ndim == 4
+        assert parameter.requires_grad == trains, name

@@ -2,37 +2,42 @@
 
 import argparse
 import asyncio
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import yaml
-from rattler import VirtualPackage, install, solve
+from rattler import VirtualPackage, VirtualPackageOverrides, install, solve
 from rattler.exceptions import SolverError
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
 async def install_conda_packages(channels: list[str], specs: list[str], prefix: Path) -> None:
-    records = await solve(channels, specs, virtual_packages=VirtualPackage.detect())
+    machine = VirtualPackage.detect(VirtualPackageOverrides.from_env())
+    records = await solve(channels, specs, virtual_packages=machine)
     await install(records, target_prefix=prefix, show_progress=False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
-    parser.add_argument("--build", choices=["cpu", "cuda129"], default="cpu")
+    parser.add_argument("--build", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
     prefix = args.prefix.resolve()
 
-    environment = yaml.safe_load((ROOT / "environment.yml").read_text(encoding="utf-8"))
-    *conda, pip = environment["dependencies"]
-    specs = [spec.replace(" cpu*", f" {args.build}*") for spec in conda]
+    text = (ROOT / "environment.yml").read_text(encoding="utf-8")
+    if args.build == "cuda":
+        text = re.sub(r"- .*# CUDA: ", "- ", text)
+    environment = yaml.safe_load(text)
+    *specs, pip = environment["dependencies"]
     print(f"Installing Detectron2 and PyTorch ({args.build}) into {prefix}", flush=True)
     try:
         asyncio.run(install_conda_packages(environment["channels"], specs, prefix))
     except SolverError as error:
-        sys.exit(f"conda-forge has no {args.build} build for this machine:\n{error}")
+        hint = "\nWithout an NVIDIA driver, set CONDA_OVERRIDE_CUDA=12.9." * (args.build != "cpu")
+        sys.exit(f"conda-forge has no {args.build} build for this machine:\n{error}{hint}")
     command = [
         prefix / "bin/python",
         "-m",

@@ -79,7 +79,7 @@ class DetectionEvaluator(COCOEvaluator):
         max_detections: int = 100,
     ) -> None:
         # The base constructor is skipped: all it adds is ground truth from a cached file.
-        self._logger = logging.getLogger(__name__)
+        self._logger = logging.getLogger(COCOEvaluator.__module__)  # its tables are long
         self._cpu_device = torch.device("cpu")
         self._output_dir = output_dir
         self._max_detections = max_detections

@@ -58,5 +58,6 @@ class Evaluation:
         # JSON has no NaN: a size or class with no objects is null.
         write_json(self.folder / "results.json", {"bbox": {key: known.get(key) for key in scores}})
         line = "  ".join(f"{name} {known[name]:.1f}" for name in HEADLINE if name in known)
-        logger.info(f"{line}  on {len(self.data.val)} images")
+        size = f"{self.cfg.test.min_size}/{self.cfg.test.max_size} px"
+        logger.info(f"{line}  on {len(self.data.val)} images at {size}")
         return known
