@@ -37,7 +37,7 @@ def load_weights(
     for module in new_modules:
         fresh = {key: value for key, value in own.items() if key.startswith(f"{module}.")}
         if fresh and not any(key.startswith(f"{module}.") for key in weights):
-            logger.info(f"{module} is new: it keeps its initial values.")
+            logger.warning(f"{module} is new: it keeps its initial values.")
             weights.update(fresh)
     _load_exactly(model, own, weights, checkpoint.source)
     logger.info(f"Loaded {checkpoint.source}.")

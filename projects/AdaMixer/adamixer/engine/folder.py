@@ -2,8 +2,8 @@
 
 import contextlib
 import fcntl
-import json
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -79,10 +79,11 @@ class RunFolder:
     def forget_metrics_from(self, step: int) -> None:
         """Drop what was logged after the checkpoint, since those steps are about to run again."""
         if self.metrics.exists():
-            lines = self.metrics.read_bytes().splitlines(keepends=True)
-            whole = (line for line in lines if line.endswith(b"}\n"))
-            with replacing(self.metrics) as file:
-                file.writelines(line for line in whole if json.loads(line)["iteration"] < step)
+            with self.metrics.open("rb") as lines, replacing(self.metrics) as file:
+                for line in lines:
+                    logged = re.search(rb'"iteration": (\d+)', line)
+                    if line.endswith(b"\n") and not (logged and int(logged[1]) >= step):
+                        file.write(line)
 
     def save_checkpoint(self, checkpoint: Checkpoint, steps: int, keep: int) -> None:
         checkpoint.save(self.path / f"checkpoint_{steps:09d}.pth")

@@ -104,8 +104,8 @@ class Save(HookBase):
     A signal waits for the step to finish. Outside a step nothing is unsaved, and it acts at once.
     """
 
-    def __init__(self, save: Callable[[], None], evaluation_due: Callable[[], bool]) -> None:
-        self.save, self.evaluation_due = save, evaluation_due
+    def __init__(self, save: Callable[[], None], scoring: Evaluate | None) -> None:
+        self.save, self.scoring = save, scoring
         self.signal = 0
         self.unsaved = False
         self.handlers: dict[int, Any] = {}
@@ -134,7 +134,7 @@ class Save(HookBase):
         if (
             stop
             or trainer.finished
-            or self.evaluation_due()
+            or (self.scoring and self.scoring.due())
             or trainer.seconds - self.saved_at >= 60 * settings.checkpoint_minutes
             or (settings.checkpoint_period and trainer.steps % settings.checkpoint_period == 0)
         ):

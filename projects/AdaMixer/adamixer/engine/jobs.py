@@ -119,7 +119,7 @@ def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> Non
     scoring = None
     if cfg.train.evaluations or cfg.train.eval_period:
         scoring = Evaluate(Evaluation(cfg, data, data.class_names), folder, snapshot)
-    trainer.register_hooks([LogProgress(), Save(save, scoring.due if scoring else bool), scoring])
+    trainer.register_hooks([LogProgress(), Save(save, scoring), scoring])
     if state:
         trainer.load_state_dict(state)
         state.clear()  # the optimiser keeps what it needs; this frees the rest
