@@ -24,6 +24,11 @@ dependencies:
       - timm==1.0.32
       - defusedxml==0.7.1
       - safetensors==0.8.0
+      - jinja2==3.1.6
+      # For `adamixer export`
+      - onnx==1.24.0
+      - onnxruntime==1.32.0
+      - onnxscript==0.7.2
       # For development
       - triton==3.6.0  # CUDA: triton
       - transformers==5.27.1

@@ -33,6 +33,9 @@ setup(
         "pillow>=10",
         "matplotlib",
         "tensorboard",
+        "jinja2",
     ],
+    extras_require={"export": ["onnx", "onnxruntime", "onnxscript"]},
+    package_data={"": ["*.html", "*.css"]},
     entry_points={"console_scripts": ["adamixer = adamixer.cli:main"]},
 )

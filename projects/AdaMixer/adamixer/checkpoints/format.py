@@ -19,6 +19,7 @@ _TYPES = {
     "category_ids": list,
     "config": dict,
     "score": float | None,
+    "threshold": float | None,
     "training": dict | None,
 }
 
@@ -32,6 +33,7 @@ class Checkpoint:
     category_ids: list[int] | None = None
     config: dict[str, Any] | None = None  # the `model` and `test` sections
     score: float | None = None  # validation AP, in model_best.pth
+    threshold: float | None = None  # the score that gave the best F1 on validation
     training: dict[str, Any] | None = None  # what resuming needs; not in files meant for use
     source: str = "the checkpoint"
 

@@ -51,8 +51,8 @@ _RULES: dict[str, Rule] = {
     "optimizer.lr": _optional(_POSITIVE),
     "data.fraction": (lambda v: _number(v) and 0 < v <= 1, "above 0 and at most 1"),
     "data.workers": _optional(_whole(0)),
-    "test.min_size": _whole(32),
-    "test.max_size": _whole(32),
+    "test.min_size": _optional(_whole(32)),
+    "test.max_size": _optional(_whole(32)),
     "test.precision": _PRECISION,
     "test.score_threshold": (lambda v: _number(v) and 0 <= v <= 1, "from 0 to 1"),
 }
@@ -78,7 +78,7 @@ def check_config(cfg: DictConfig, defaults: DictConfig) -> None:
         raise UserError(f"Give the run's length as one of {', '.join(LENGTHS)}.")
     if cfg.train.patience and not (cfg.train.evaluations or cfg.train.eval_period):
         raise UserError("train.patience needs evaluations, but train.evaluations is 0.")
-    if cfg.test.min_size > cfg.test.max_size:
+    if (cfg.test.min_size or 0) > (cfg.test.max_size or math.inf):
         raise UserError(
             f"test.min_size, {cfg.test.min_size}, is above test.max_size, {cfg.test.max_size}."
         )

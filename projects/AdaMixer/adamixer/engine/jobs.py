@@ -19,6 +19,7 @@ from ..data.mapper import Mapper
 from ..devices import choose_device
 from ..errors import Interrupted, UserError
 from ..files import write_json
+from .derived import derive_settings
 from .distributed import on_main
 from .evaluation import Evaluation
 from .folder import RunFolder
@@ -59,6 +60,8 @@ def _prepare(cfg: DictConfig, training: bool) -> Data:
     data = prepare_data(
         settings.root or None, settings.train or None, settings.val or None, training=training
     )
+    if training:
+        derive_settings(cfg, data.train)
     if data.max_objects > cfg.model.queries.count:
         logger.warning(
             f"An image has {data.max_objects} objects, but {cfg.model.queries.count} queries can "

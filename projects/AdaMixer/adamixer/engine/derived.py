@@ -1,0 +1,61 @@
+"""Settings that a config leaves as None, for the training data to decide."""
+
+import logging
+import math
+
+import numpy as np
+from detectron2.structures import BoxMode
+from omegaconf import DictConfig
+
+logger = logging.getLogger(__name__)
+
+SMALL_OBJECT = 24  # pixels across, after resizing
+PIXELS = (160 * 160, 512 * 512)  # of a typical image, after resizing
+LARGEST_ZOOM = 2
+QUERIES = (30, 900)
+
+
+def derive_settings(cfg: DictConfig, records: list[dict]) -> None:
+    derived = []
+    if cfg.model.queries.count is None:
+        cfg.model.queries.count = query_count(records)
+        derived.append(f"model.queries.count={cfg.model.queries.count}")
+    if cfg.test.min_size is None:
+        cfg.test.min_size = min(short_side(records), cfg.test.max_size or math.inf)
+        derived.append(f"test.min_size={cfg.test.min_size}")
+    if cfg.test.max_size is None:
+        cfg.test.max_size = long_side(records, cfg.test.min_size)
+        derived.append(f"test.max_size={cfg.test.max_size}")
+    if derived:
+        logger.info(f"From the training data: {' '.join(derived)}")
+
+
+def query_count(records: list[dict]) -> int:
+    """Room for a crowded image's objects, and as many guesses again."""
+    crowded = np.quantile([len(record["annotations"]) for record in records], 0.99, method="higher")
+    return int(np.clip(10 * math.ceil(2 * crowded / 10), *QUERIES))
+
+
+def short_side(records: list[dict]) -> int:
+    """Small images train fast, so take the smallest that still show the small objects."""
+    sides = np.sort([(record["width"], record["height"]) for record in records])
+    classes, shares = [], []
+    for record, short in zip(records, sides[:, 0]):
+        for each in record["annotations"]:
+            _, _, w, h = BoxMode.convert(each["bbox"], each["bbox_mode"], BoxMode.XYWH_ABS)
+            classes.append(each["category_id"])
+            shares.append(math.sqrt(w * h) / short)
+    # AP weighs classes equally, so a rare class of small objects counts in full.
+    weights = 1 / np.bincount(classes)[classes]
+    order = np.argsort(shares)
+    small = shares[order[np.searchsorted(weights[order].cumsum(), 0.2 * weights.sum())]]
+
+    least, most = np.sqrt(np.array(PIXELS) / np.median(sides[:, 1] / sides[:, 0]))
+    side = max(min(SMALL_OBJECT / small, most, LARGEST_ZOOM * np.median(sides[:, 0])), least)
+    return max(32 * round(side / 32), 32)
+
+
+def long_side(records: list[dict], short: int) -> int:
+    """Enough for nine images in ten. The few longer ones shrink to fit."""
+    sides = np.sort([(record["width"], record["height"]) for record in records])
+    return 32 * math.ceil(short * np.quantile(sides[:, 1] / sides[:, 0], 0.9) / 32)
