@@ -5,10 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from .checkpoints import Checkpoint, load_backbone, load_weights, read_checkpoint, trusted_config
 from .config import build, differences, get_config, plain
+from .config.overrides import leaves
 from .errors import UserError
 from .modeling import Detector
 
@@ -59,7 +60,19 @@ def config_and_weights(
         for name in ("pixel_mean", "pixel_std"):
             if cfg.model.get(name) is None and name in stored:
                 cfg.model[name] = [float(value) for value in stored[name]]
+    _take_derived(cfg, checkpoint)
     return cfg, checkpoint
+
+
+def _take_derived(cfg: DictConfig, checkpoint: Checkpoint) -> None:
+    """What the config leaves to the training data, the checkpoint remembers."""
+    for key in ("model.queries.count", "test.min_size", "test.max_size"):
+        if OmegaConf.select(cfg, key) is None:
+            stored = dict(leaves(checkpoint.config or {})).get(key)
+            if not isinstance(stored, int):
+                raise UserError(f"Set {key}: neither the config nor {checkpoint.source} has it.")
+            OmegaConf.update(cfg, key, stored)
+    cfg.test.max_size = max(cfg.test.min_size, cfg.test.max_size)
 
 
 def _require_same_model(model: dict[str, Any], checkpoint: Checkpoint) -> None:

@@ -38,6 +38,11 @@ def intersection_over_foreground(a: Tensor, b: Tensor) -> Tensor:
     return intersection(a, b) / area(a).clamp(min=1e-6)
 
 
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    overlap = intersection(a, b)
+    return overlap / (area(a) + area(b) - overlap).clamp(min=1e-6)
+
+
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
     """One form for matching and the loss; torchvision's loss would wait for the GPU."""
     overlap = intersection(a, b)

@@ -27,11 +27,23 @@ class Features:
 
 
 @dataclass(frozen=True)
+class Cells:
+    """What a dense head guessed at each of the L cells of its maps."""
+
+    logits: Tensor  # [B, L, K]
+    boxes: Tensor  # [B, L, 4], pixel xyxy
+    centres: Tensor  # [L, 2], in pixels
+    strides: Tensor  # [L]
+
+
+@dataclass(frozen=True)
 class Queries:
     """What a decoder starts from."""
 
     embeddings: Tensor  # [B, N, D]
     boxes: Tensor  # [B, N, 4], pixel xyxy
+    logits: Tensor | None = None  # [B, N, K], a first opinion that each stage corrects
+    cells: Cells | None = None  # what they were chosen from
 
 
 @dataclass(frozen=True)
@@ -64,10 +76,13 @@ class Classification(Protocol):
     def cost(self, logits: Tensor, classes: Tensor) -> Tensor:
         """The cost of giving each of M objects to each query: [..., width], [M] -> [..., M]."""
 
-    def loss(self, logits: Tensor, labels: Tensor, queries: int, matches: int) -> Tensor:
-        """[S, B, N, width], [S, B, N] -> [S]. An unmatched query has the label `num_classes`.
+    def loss(
+        self, logits: Tensor, labels: Tensor, ious: Tensor, queries: int, matches: int
+    ) -> Tensor:
+        """[S, B, N, width], and each query's label and IoU with its object [S, B, N] -> [S].
 
-        `queries` and `matches` count over the whole optimiser step.
+        An unmatched query has the label `num_classes`. `queries` and `matches` count over the
+        whole optimiser step.
         """
 
     def select(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Generated scenes of coloured shapes, as a COCO dataset."""
 
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -8,20 +9,29 @@ import numpy as np
 
 CLASSES = ("circle", "square", "triangle")
 
+Scene = tuple[np.ndarray, list[tuple[int, list[int]]]]  # an image; each object's class and xywh
+
 
 def write_shapes(root: Path, counts: dict[str, int], size: int = 160, seed: int = 0) -> None:
-    """Write `root/SPLIT/` with images and `_annotations.coco.json`, for each split in `counts`."""
     rng = np.random.default_rng(seed)
-    categories = [{"id": index + 1, "name": name} for index, name in enumerate(CLASSES)]
+    write_scenes(root, counts, CLASSES, lambda: _scene(rng, size))
+
+
+def write_scenes(
+    root: Path, counts: dict[str, int], classes: Sequence[str], draw: Callable[[], Scene]
+) -> None:
+    """Write `root/SPLIT/` with images and `_annotations.coco.json`, for each split in `counts`."""
+    categories = [{"id": index + 1, "name": name} for index, name in enumerate(classes)]
     for split, count in counts.items():
         (root / split).mkdir(parents=True, exist_ok=True)
         images: list[dict] = []
         annotations: list[dict] = []
         for image_id in range(1, count + 1):
-            image, objects = _scene(rng, size)
+            image, objects = draw()
+            height, width = image.shape[:2]
             name = f"{split}_{image_id:04d}.png"
             (root / split / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())
-            images.append({"id": image_id, "file_name": name, "width": size, "height": size})
+            images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for kind, box in objects:
                 ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": kind + 1}
                 annotations.append({**ids, "bbox": box, "area": box[2] * box[3], "iscrowd": 0})
@@ -29,7 +39,7 @@ def write_shapes(root: Path, counts: dict[str, int], size: int = 160, seed: int 
         (root / split / "_annotations.coco.json").write_text(json.dumps(dataset))
 
 
-def _scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tuple[int, list[int]]]]:
+def _scene(rng: np.random.Generator, size: int) -> Scene:
     """One to four shapes that do not overlap, on a cloudy ground. Colour says nothing of class."""
     image = cv2.resize(rng.integers(0, 110, (5, 5, 3), dtype=np.uint8), (size, size))
     taken = np.zeros((size, size), bool)

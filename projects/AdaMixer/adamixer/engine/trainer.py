@@ -115,7 +115,7 @@ class Trainer(TrainerBase):
         seconds = max(report[1] for report in reports)
         self.steps += 1
         self.seconds += seconds
-        self.storage.put_scalar("lr", lr, smoothing_hint=False)
+        self.storage.put_scalars(lr=lr, minutes=self.seconds / 60, smoothing_hint=False)
         self.storage.put_scalars(time=seconds, data_time=loaded - start)
         if math.isfinite(grad_norm):
             self.skipped = []

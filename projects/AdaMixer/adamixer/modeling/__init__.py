@@ -7,6 +7,7 @@ from .detector import AdaMixer, Detector, TwoPassDETR
 from .detr.decoder import DetrDecoder
 from .detr.encoder import DetrEncoder
 from .modulators import CooccurrenceModulator, GraphModulator
+from .proposals import ProposedQueries
 from .queries import LearnedQueries
 from .two_pass import TwoPass
 
@@ -20,6 +21,7 @@ __all__ = [
     "DetrEncoder",
     "GraphModulator",
     "LearnedQueries",
+    "ProposedQueries",
     "TimmBackbone",
     "TwoPass",
     "TwoPassDETR",

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..structures import Classification, Features, Predictions, Queries
 from .backbone import TimmBackbone
+from .proposals import ProposedQueries
 from .queries import LearnedQueries
 from .two_pass import TwoPass
 
@@ -38,7 +39,7 @@ class Detector(nn.Module):
         *,
         backbone: TimmBackbone,
         neck: Any,
-        queries: LearnedQueries,
+        queries: LearnedQueries | ProposedQueries,
         decoder: nn.Module,
         classification: Classification,
         objective: Callable[..., dict[str, Tensor]],

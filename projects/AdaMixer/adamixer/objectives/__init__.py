@@ -1,6 +1,7 @@
 """What detectors are trained on. A checkpoint's config may name the classes exported here."""
 
-from .classification import SigmoidFocal, SoftmaxWithBackground
+from .classification import IoUAware, SigmoidFocal, SoftmaxWithBackground
+from .proposal_loss import ProposalLoss
 from .set_loss import SetLoss
 
-__all__ = ["SetLoss", "SigmoidFocal", "SoftmaxWithBackground"]
+__all__ = ["IoUAware", "ProposalLoss", "SetLoss", "SigmoidFocal", "SoftmaxWithBackground"]

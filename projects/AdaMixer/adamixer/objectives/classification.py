@@ -1,4 +1,4 @@
-"""The two classification schemes. `structures.Classification` gives the shapes."""
+"""The classification schemes. `structures.Classification` gives the shapes."""
 
 import math
 
@@ -29,7 +29,9 @@ class SigmoidFocal:
         positive = torch.ones_like(logits)
         return (self._focal(logits, positive) - self._focal(logits, 1 - positive))[..., classes]
 
-    def loss(self, logits: Tensor, labels: Tensor, queries: int, matches: int) -> Tensor:
+    def loss(
+        self, logits: Tensor, labels: Tensor, ious: Tensor, queries: int, matches: int
+    ) -> Tensor:
         targets = labels[..., None] == torch.arange(self.width, device=labels.device)
         return self._focal(logits, targets.float()).flatten(1).sum(1) / max(matches, 1)
 
@@ -37,6 +39,19 @@ class SigmoidFocal:
         """The N best pairs of query and class."""
         scores, index = logits.sigmoid().flatten(1).topk(logits.shape[1])
         return scores, index % self.width, index // self.width
+
+
+class IoUAware(SigmoidFocal):
+    """A matched query's target is its IoU to the power `gamma`, so well-placed boxes rank first."""
+
+    def loss(
+        self, logits: Tensor, labels: Tensor, ious: Tensor, queries: int, matches: int
+    ) -> Tensor:
+        positive = labels[..., None] == torch.arange(self.width, device=labels.device)
+        targets = positive * ious[..., None] ** self.gamma
+        weights = torch.where(positive, 1.0, logits.detach().sigmoid() ** self.gamma)
+        losses = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
+        return losses.flatten(1).sum(1) / max(matches, 1)
 
 
 class SoftmaxWithBackground:
@@ -56,7 +71,9 @@ class SoftmaxWithBackground:
     def cost(self, logits: Tensor, classes: Tensor) -> Tensor:
         return -logits.softmax(-1)[..., classes]
 
-    def loss(self, logits: Tensor, labels: Tensor, queries: int, matches: int) -> Tensor:
+    def loss(
+        self, logits: Tensor, labels: Tensor, ious: Tensor, queries: int, matches: int
+    ) -> Tensor:
         losses = F.cross_entropy(logits.flatten(0, 2), labels.flatten(), reduction="none")
         weights = torch.where(labels == self.num_classes, self.background_weight, 1.0)
         total_weight = matches + self.background_weight * (queries - matches)

@@ -5,7 +5,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from ..boxes import generalized_iou
+from ..boxes import generalized_iou, iou
 from ..errors import UserError
 from ..structures import Classification, Decoder, Features, Predictions, Queries
 from .matcher import match
@@ -74,8 +74,12 @@ class SetLoss:
         matches = sum(min(count, num_queries) for count in counts)
         labels = classes.new_full(logits.shape[:3], self.classification.num_classes)
         labels[stage, image, query] = classes[found]
-        class_loss = self.classification.loss(logits, labels, num_queries * len(counts), matches)
-        l1, giou = self._box_terms(boxes[stage, image, query], truth[found], scale[image, 0])
+        pairs = boxes[stage, image, query], truth[found]
+        ious = boxes.new_zeros(labels.shape)
+        ious[stage, image, query] = iou(*pairs).detach()
+        total = num_queries * len(counts)
+        class_loss = self.classification.loss(logits, labels, ious, total, matches)
+        l1, giou = self._box_terms(*pairs, scale[image, 0])
         return {
             "loss_class": self.class_weight * class_loss,
             "loss_l1": l1.sum(1) / max(matches, 1),

@@ -54,7 +54,7 @@ class Stage(nn.Module):
 
 
 class AdaMixerDecoder(nn.Module):
-    """The defaults are the paper's Table 2."""
+    """The defaults are the paper's Table 2. With `shared`, one stage runs `stages` times."""
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class AdaMixerDecoder(nn.Module):
         classification: Classification,
         dim: int = 256,
         stages: int = 6,
+        shared: bool = False,
         heads: int = 8,
         hidden: int = 2048,
         groups: int = 4,
@@ -81,6 +82,8 @@ class AdaMixerDecoder(nn.Module):
         if sampler not in SAMPLERS:
             raise UserError(f"The sampler is one of {', '.join(SAMPLERS)}, not {sampler!r}.")
         self.sampler = sampler
+        self.initial_bias = classification.initial_bias or 0.0
+        self.repeats = stages if shared else 1
         self.stages = nn.ModuleList(
             Stage(
                 PositionAwareAttention(dim, heads, sinusoid, iof),
@@ -90,16 +93,18 @@ class AdaMixerDecoder(nn.Module):
                 dim,
                 hidden,
             )
-            for _ in range(stages)
+            for _ in range(stages // self.repeats)
         )
 
     def forward(self, features: Features, queries: Queries) -> Predictions:
         sample = SAMPLERS[self.sampler](features.maps, features.strides)
         content, xyzr = queries.embeddings, to_xyzr(queries.boxes)
         logits, positions = [], []
-        for stage in self.stages:
+        for stage in [*self.stages] * self.repeats:
             # Gradient passes from stage to stage through the content alone.
             content, xyzr, stage_logits = stage(sample, content, xyzr.detach())
+            if queries.logits is not None:
+                stage_logits = stage_logits + queries.logits - self.initial_bias
             logits.append(stage_logits)
             positions.append(xyzr)
         return Predictions(torch.stack(logits), from_xyzr(torch.stack(positions)))

@@ -18,31 +18,37 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
 
 
 class ChannelMapper(nn.Module):
-    """Brings every level to `dim` channels, then through one GroupNorm that all levels share."""
+    """Brings every level to `dim` channels, then through one GroupNorm that all levels share.
 
-    def __init__(self, *, dim: int, pyramid: str = "none") -> None:
+    Every `pyramid` adds each level to the finer ones, and `sum` does only that.
+    """
+
+    def __init__(self, *, dim: int, pyramid: str = "none", groups: int = 32) -> None:
         super().__init__()
-        require_multiple(dim, 32, "GroupNorm's groups")
-        if pyramid not in ("none", "fpn", "pafpn"):
-            raise UserError(f"The pyramid is one of none, fpn and pafpn, not {pyramid!r}.")
+        require_multiple(dim, groups, "GroupNorm's groups")
+        if pyramid not in ("none", "sum", "fpn", "pafpn"):
+            raise UserError(f"The pyramid is one of none, sum, fpn and pafpn, not {pyramid!r}.")
         self.dim = dim
         self.pyramid_kind = pyramid
-        self.norm = nn.GroupNorm(32, dim)
+        self.norm = nn.GroupNorm(groups, dim)
 
     def connect(self, channels: list[int]) -> None:
         """Make the layers that depend on the backbone."""
         self.projections = nn.ModuleList(_conv(inputs, self.dim, 1) for inputs in channels)
         self.pyramid: nn.Module = nn.Identity()
-        if self.pyramid_kind != "none":
+        if self.pyramid_kind in ("fpn", "pafpn"):
             self.pyramid = Pyramid(self.dim, len(channels), self.pyramid_kind == "pafpn")
 
     def forward(self, features: Features) -> Features:
         maps = [project(level) for project, level in zip(self.projections, features.maps)]
+        if self.pyramid_kind != "none":
+            for i in reversed(range(len(maps) - 1)):
+                maps[i] = maps[i] + F.interpolate(maps[i + 1], maps[i].shape[-2:])
         return replace(features, maps=[self.norm(level) for level in self.pyramid(maps)])
 
 
 class Pyramid(nn.Module):
-    """FPN's top-down path, and optionally PAFPN's bottom-up path after it."""
+    """FPN's convolutions after the top-down sum, and optionally PAFPN's bottom-up path."""
 
     def __init__(self, dim: int, levels: int, bottom_up: bool) -> None:
         super().__init__()
@@ -52,9 +58,6 @@ class Pyramid(nn.Module):
         self.smooth_again = nn.ModuleList(_conv(dim, dim, 3) for _ in range(rises))
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        maps = list(maps)
-        for i in reversed(range(len(maps) - 1)):
-            maps[i] = maps[i] + F.interpolate(maps[i + 1], maps[i].shape[-2:])
         maps = [smooth(level) for smooth, level in zip(self.smooth, maps)]
         below = maps[0]
         for i, (shrink, smooth) in enumerate(zip(self.shrink, self.smooth_again), 1):

@@ -1,0 +1,22 @@
+"""The model and recipe for one's own data, in minutes on a CPU."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from fvcore.common.param_scheduler import LinearParamScheduler
+
+from ..common.defaults import data, optimizer, test, train
+from ..common.proposed import model
+
+model.backbone.name = "resnet18.tv_in1k"
+model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=16, out_points=16)
+
+# None: the training data decides.
+model.queries.count = None
+test.update(min_size=None, max_size=None)
+
+data.augmentations[1].update(short_edge_length=["${test.min_size}"], max_size="${test.max_size}")
+
+train.update(epochs=24, batch_size=4, images_per_pass=4, base_lr=6e-4, base_batch_size=4)
+train.update(warmup_steps=50, evaluations=4, ema_decay=0.99)
+train.lr_factors.backbone = 0.3
+lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.05)

@@ -1,0 +1,25 @@
+"""AdaMixer whose queries come from a dense head, with IoU-aware scores and one shared stage."""
+
+from detectron2.config import LazyCall as L
+
+from adamixer.modeling import ProposedQueries
+from adamixer.objectives import IoUAware, ProposalLoss
+
+from .adamixer import model
+
+model.neck.update(pyramid="sum", groups=4)  # narrow groups train slowly on a CPU
+model.queries = L(ProposedQueries)(
+    classification="${..classification}",
+    count=100,
+    dim="${..decoder.dim}",
+    hidden=128,
+    levels=3,
+    overlap=0.7,
+    prior=True,
+)
+model.decoder.shared = True
+model.classification = L(IoUAware)(num_classes=80, gamma=1.5)
+model.objective.classification = "${...classification}"
+model.objective = L(ProposalLoss)(
+    objective=model.objective, positives=6, class_weight=4.0, giou_weight=8.0
+)

@@ -1,0 +1,94 @@
+"""Queries that start on likely objects, as a light dense head finds them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..boxes import iou
+from ..errors import UserError
+from ..structures import Cells, Classification, Features, Queries
+from .layers import classifier, linear, require_multiple, zero_linear
+
+CANDIDATES = 8  # for each query
+CELL_BOX = 4  # a cell's first guess, in strides
+LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
+
+
+class ProposedQueries(nn.Module):
+    """Every cell of the `levels` coarsest maps guesses a class and a box. The best become queries.
+
+    A guess that overlaps a better one by more than `overlap` goes to the back of the line. The
+    decoder settles the duplicates that remain, so its results need no NMS.
+    """
+
+    def __init__(
+        self,
+        *,
+        classification: Classification,
+        count: int,
+        dim: int,
+        hidden: int = 128,
+        levels: int = 3,
+        overlap: float = 0.7,
+        prior: bool = True,
+    ) -> None:
+        super().__init__()
+        if count < 1:
+            raise UserError(f"A detector needs at least one query, not {count}.")
+        require_multiple(hidden, 4, "the dense head's groups")
+        self.count, self.levels, self.overlap, self.prior = count, levels, overlap, prior
+        self.tower = nn.Sequential(
+            nn.Conv2d(dim, hidden, 3, padding=1), nn.GroupNorm(4, hidden), nn.ReLU()
+        )
+        self.classifier = classifier(hidden, classification)
+        nn.init.normal_(self.classifier.weight, std=0.01)
+        self.box = zero_linear(hidden, 4)
+        self.content = nn.Sequential(linear(hidden, dim), nn.LayerNorm(dim))
+
+    def forward(self, features: Features) -> Queries:
+        maps, strides = features.maps[-self.levels :], features.strides[-self.levels :]
+        x = torch.cat([self.tower(level).flatten(2).mT for level in maps], 1)  # [B, L, hidden]
+        grid = torch.cat([_grid(level, stride) for level, stride in zip(maps, strides)])
+        centres, steps = grid[:, :2], grid[:, 2:]
+
+        delta = self.box(x).float()
+        middle = centres + delta[..., :2] * steps
+        half = CELL_BOX / 2 * steps * delta[..., 2:].clamp(-LARGEST_GROWTH, LARGEST_GROWTH).exp()
+        boxes = torch.cat([middle - half, middle + half], -1)
+        cells = Cells(self.classifier(x).float(), boxes, centres, steps[:, 0])
+
+        inside = (centres - steps / 2 < features.sizes[:, None]).all(-1)  # not wholly in padding
+        scores = cells.logits.detach().amax(-1).sigmoid() * inside
+        chosen = distinct_best(scores, boxes.detach(), self.count, self.overlap)
+        return Queries(
+            self.content(_take(x, chosen)),
+            _take(boxes.detach(), chosen),
+            _take(cells.logits.detach(), chosen) if self.prior else None,
+            cells,
+        )
+
+
+def distinct_best(scores: Tensor, boxes: Tensor, count: int, overlap: float) -> Tensor:
+    """Scores from 0 to 1 [B, L] and boxes [B, L, 4] -> indices [B, count].
+
+    Unlike greedy NMS this has no loop and one output shape, so it exports and never waits for a
+    GPU. With fewer cells than `count`, the first cell fills the rest.
+    """
+    candidates = CANDIDATES * count
+    best, index = F.pad(scores, (0, candidates), value=-2.0).topk(candidates)
+    index = index * (best >= 0)
+    found = _take(boxes, index)
+    covered = iou(found[:, :, None], found[:, None]).triu(1).amax(1) > overlap
+    return index.gather(1, (best - covered.float()).topk(count).indices)
+
+
+def _take(values: Tensor, index: Tensor) -> Tensor:
+    """[B, L, C], [B, N] -> [B, N, C]."""
+    return values.gather(1, index[..., None].expand(-1, -1, values.shape[-1]))
+
+
+def _grid(level: Tensor, stride: int) -> Tensor:
+    """[H * W, 3]: each cell's centre in pixels, and its stride."""
+    rows, columns = (torch.arange(n, device=level.device) + 0.5 for n in level.shape[-2:])
+    y, x = torch.meshgrid(rows, columns, indexing="ij")
+    return stride * torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1)
