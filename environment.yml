@@ -28,7 +28,6 @@ dependencies:
       # For `adamixer export`
       - onnx==1.24.0
       - onnxruntime==1.32.0
-      - onnxscript==0.7.2
       # For development
       - triton==3.6.0  # CUDA: triton
       - transformers==5.27.1

@@ -35,7 +35,7 @@ setup(
         "tensorboard",
         "jinja2",
     ],
-    extras_require={"export": ["onnx", "onnxruntime", "onnxscript"]},
+    extras_require={"export": ["onnx", "onnxruntime"]},
     package_data={"": ["*.html", "*.css"]},
     entry_points={"console_scripts": ["adamixer = adamixer.cli:main"]},
 )

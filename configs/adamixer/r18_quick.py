@@ -4,6 +4,8 @@ from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import LinearParamScheduler
 
+from adamixer.data.zoom import RandomZoom
+
 from ..common.defaults import data, optimizer, test, train
 from ..common.proposed import model
 
@@ -14,7 +16,11 @@ model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=16, out_p
 model.queries.count = None
 test.update(min_size=None, max_size=None)
 
-data.augmentations[1].update(short_edge_length=["${test.min_size}"], max_size="${test.max_size}")
+data.augmentations = [
+    L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),
+    L(T.RandomFlip)(prob=0.5),
+    L(RandomZoom)(most=1.25),
+]
 
 train.update(epochs=24, batch_size=4, images_per_pass=4, base_lr=6e-4, base_batch_size=4)
 train.update(warmup_steps=50, evaluations=4, ema_decay=0.99)

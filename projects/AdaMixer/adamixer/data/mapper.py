@@ -10,17 +10,43 @@ from detectron2.structures import Boxes, BoxMode, Instances
 
 from . import read_image
 
+REMEMBERED_BYTES = 2**30  # in each loading process
+
 
 class Mapper:
-    """Detectron2's `DatasetMapper` for boxes alone, with our image reader."""
+    """Detectron2's `DatasetMapper` for boxes alone, with our image reader.
+
+    Decoding a large photo takes longer than a small model's step. So where training's first
+    augmentation resizes to one size, its results stay in memory, as far as they fit.
+    """
 
     def __init__(self, augmentations: Sequence[transforms.Augmentation], training: bool) -> None:
-        self.augment = transforms.AugmentationList(list(augmentations))
+        steps = list(augmentations)
+        self.resize = steps.pop(0) if training and steps and _is_one_size(steps[0]) else None
+        self.augment = transforms.AugmentationList(steps)
         self.training = training
+        self.remembered: dict[Any, tuple[np.ndarray, transforms.Transform]] = {}
+        self.room = REMEMBERED_BYTES
+
+    def _read(self, record: dict[str, Any]) -> tuple[np.ndarray, transforms.Transform]:
+        if self.resize is None:
+            return read_image(record), transforms.NoOpTransform()
+        key = record["file_name"], record.get("ignore_exif")
+        if key in self.remembered:
+            image, transform = self.remembered[key]
+            return image.copy(), transform  # an augmentation may write to it
+        image = read_image(record)
+        transform = self.resize.get_transform(image)
+        image = transform.apply_image(image)
+        if image.nbytes <= self.room:
+            self.room -= image.nbytes
+            self.remembered[key] = image.copy(), transform
+        return image, transform
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
-        sample = transforms.AugInput(read_image(record))
-        transform = self.augment(sample)
+        image, resizing = self._read(record)
+        sample = transforms.AugInput(image)
+        transform = resizing + self.augment(sample)
         mapped = {key: record[key] for key in ("file_name", "image_id", "height", "width")}
         mapped["image"] = torch.from_numpy(sample.image.copy()).permute(2, 0, 1)
         if self.training:
@@ -32,3 +58,8 @@ class Mapper:
             instances = Instances(sample.image.shape[:2], gt_boxes=boxes, gt_classes=classes)
             mapped["instances"] = detection_utils.filter_empty_instances(instances)
         return mapped
+
+
+def _is_one_size(augmentation: Any) -> bool:
+    resizes = isinstance(augmentation, transforms.ResizeShortestEdge)
+    return resizes and len(set(augmentation.short_edge_length)) == 1

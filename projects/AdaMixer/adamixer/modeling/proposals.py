@@ -10,6 +10,7 @@ from ..structures import Cells, Classification, Features, Queries
 from .layers import classifier, linear, require_multiple, zero_linear
 
 CANDIDATES = 8  # for each query
+NO_CELL = -2.0  # a score that ranks below every real one
 CELL_BOX = 4  # a cell's first guess, in strides
 LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
 
@@ -47,7 +48,7 @@ class ProposedQueries(nn.Module):
 
     def forward(self, features: Features) -> Queries:
         maps, strides = features.maps[-self.levels :], features.strides[-self.levels :]
-        x = torch.cat([self.tower(level).flatten(2).mT for level in maps], 1)  # [B, L, hidden]
+        x = torch.cat([self.tower(level).flatten(2).transpose(1, 2) for level in maps], 1)
         grid = torch.cat([_grid(level, stride) for level, stride in zip(maps, strides)])
         centres, steps = grid[:, :2], grid[:, 2:]
 
@@ -58,7 +59,7 @@ class ProposedQueries(nn.Module):
         cells = Cells(self.classifier(x).float(), boxes, centres, steps[:, 0])
 
         inside = (centres - steps / 2 < features.sizes[:, None]).all(-1)  # not wholly in padding
-        scores = cells.logits.detach().amax(-1).sigmoid() * inside
+        scores = cells.logits.detach().amax(-1).sigmoid().masked_fill(~inside, NO_CELL)
         chosen = distinct_best(scores, boxes.detach(), self.count, self.overlap)
         return Queries(
             self.content(_take(x, chosen)),
@@ -75,7 +76,7 @@ def distinct_best(scores: Tensor, boxes: Tensor, count: int, overlap: float) -> 
     GPU. With fewer cells than `count`, the first cell fills the rest.
     """
     candidates = CANDIDATES * count
-    best, index = F.pad(scores, (0, candidates), value=-2.0).topk(candidates)
+    best, index = F.pad(scores, (0, candidates), value=NO_CELL).topk(candidates)
     index = index * (best >= 0)
     found = _take(boxes, index)
     covered = iou(found[:, :, None], found[:, None]).triu(1).amax(1) > overlap
