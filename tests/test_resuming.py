@@ -40,7 +40,8 @@ def latest_step(folder):
 def assert_same_run(a, b):
     for name in {path.name for folder in (a, b) for path in folder.glob("model_*.pth")}:
         torch.testing.assert_close(weights(a / name), weights(b / name), rtol=0, atol=0)
-    assert (a / "model_final.pth").exists()
+        assert torch.load(a / name)["threshold"] == torch.load(b / name)["threshold"]
+    assert (a / "model_final.pth").exists() and (a / "report.html").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -62,7 +62,8 @@ def _index(images: list[dict], categories: list[dict], boxes: list[dict]) -> COC
 class DetectionEvaluator(COCOEvaluator):
     """Box AP, in percent, over the images that it is shown.
 
-    A size range or a class with no true boxes has no AP, and is NaN as in Detectron2.
+    A size range or a class with no true boxes has no AP, and is NaN as in Detectron2. After
+    `evaluate`, the first process has pycocotools' matches and curves in `scored`.
 
     Args:
         dataset_name: a name in DatasetCatalog.
@@ -94,6 +95,10 @@ class DetectionEvaluator(COCOEvaluator):
             )
         self.reset()
 
+    def reset(self) -> None:
+        super().reset()
+        self.scored: COCOeval | None = None
+
     def evaluate(self) -> dict:
         parts = comm.gather(self._predictions, dst=0)
         if not comm.is_main_process():
@@ -111,8 +116,8 @@ class DetectionEvaluator(COCOEvaluator):
                 file.write(json.dumps(results))
         truth = self._coco_api
         names = [truth.cats[class_id]["name"] for class_id in sorted(truth.cats)]
-        scores = self._score(results, list(by_image or truth.imgs))
-        return OrderedDict(bbox=self._derive_coco_results(scores, "bbox", names))
+        self.scored = self._score(results, list(by_image or truth.imgs))
+        return OrderedDict(bbox=self._derive_coco_results(self.scored, "bbox", names))
 
     def _score(self, results: list[dict], image_ids: list) -> COCOeval:
         truth = self._coco_api

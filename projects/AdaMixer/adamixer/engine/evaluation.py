@@ -15,6 +15,7 @@ from ..data.mapper import Mapper
 from ..files import write_json
 from ..inference import Inference
 from ..modeling import Detector
+from ..report import Matches, best_threshold
 from .distributed import on_main
 from .logs import Progress
 
@@ -25,7 +26,10 @@ HEADLINE = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 
 
 class Evaluation:
-    """Made before training starts, so that what would stop it stops the run early."""
+    """Made before training starts, so that what would stop it stops the run early.
+
+    The first process keeps the latest `scores`, `matches` and best-F1 `threshold`.
+    """
 
     def __init__(self, cfg: DictConfig, data: Data, class_names: list[str]) -> None:
         self.cfg, self.data = cfg, data
@@ -35,6 +39,9 @@ class Evaluation:
         if cap != COCO_CAP:
             logger.info(f"Some images are crowded: evaluation counts up to {cap} detections each.")
         self.evaluator = DetectionEvaluator(data.val_name, class_names, str(self.folder), cap)
+        self.scores: dict[str, float] = {}
+        self.matches: Matches | None = None
+        self.threshold: float | None = None
 
     def __call__(self, model: Detector) -> dict[str, float]:
         """Writes results.json. Every process gets the scores that the data allows, in percent."""
@@ -51,13 +58,28 @@ class Evaluation:
         else:
             self.evaluator.reset()
             results = self.evaluator.evaluate()
-        return on_main(lambda: self._report(results["bbox"]))
+        return on_main(lambda: self._record(results["bbox"]))
 
-    def _report(self, scores: dict[str, float]) -> dict[str, float]:
+    def _record(self, scores: dict[str, float]) -> dict[str, float]:
         known = {name: float(value) for name, value in scores.items() if math.isfinite(value)}
         # JSON has no NaN: a size or class with no objects is null.
         write_json(self.folder / "results.json", {"bbox": {key: known.get(key) for key in scores}})
         line = "  ".join(f"{name} {known[name]:.1f}" for name in HEADLINE if name in known)
         size = f"{self.cfg.test.min_size}/{self.cfg.test.max_size} px"
         logger.info(f"{line}  on {len(self.data.val)} images at {size}")
+        self.scores, self.matches = known, Matches.from_cocoeval(self.evaluator.scored)
+        self.threshold = best_threshold(self.matches)
+        self.evaluator.reset()  # pycocotools' objects are too large to keep while training
         return known
+
+    def conditions(self) -> str:
+        test, extras = self.cfg.test, ""
+        if test.second_look:
+            extras += ", with the second look"
+        if test.score_threshold:
+            extras += f", without detections below {test.score_threshold}"
+        source = self.cfg.data.root or self.cfg.data.val or "COCO"
+        return (
+            f"Scored on {len(self.data.val):,} images of {source} at "
+            f"{test.min_size}/{test.max_size} px{extras}. Figures are in percent."
+        )

@@ -26,6 +26,7 @@ class RunFolder:
         self.final = self.path / "model_final.pth"
         self.best = self.path / "model_best.pth"
         self.metrics = self.path / "metrics.json"
+        self.report = self.path / "report.html"
         self.log = self.path / "log.txt"
 
     def checkpoints(self) -> list[Path]:

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from detectron2.engine import HookBase
+from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
 
 from ..checkpoints import Checkpoint
@@ -59,6 +60,10 @@ class Evaluate(HookBase):
         self.evaluation, self.folder, self.snapshot = evaluation, folder, snapshot
         self.state: dict[str, Any] = {"steps": 0, "seconds": 0.0, "best": -1.0, "since_best": 0}
 
+    def scored(self) -> Checkpoint:
+        """The weights that were just evaluated, with their threshold."""
+        return replace(self.snapshot(), threshold=self.evaluation.threshold)
+
     def due(self) -> bool:
         trainer, settings = self.trainer, self.trainer.settings
         if trainer.steps == self.state["steps"]:
@@ -83,7 +88,7 @@ class Evaluate(HookBase):
         named = {f"bbox/{name}": score for name, score in scores.items()}
         trainer.storage.put_scalars(**named, smoothing_hint=False)
         score = float(scores.get("AP", 0))
-        on_main(lambda: self.folder.save_if_best(replace(self.snapshot(), score=score)))
+        on_main(lambda: self.folder.save_if_best(replace(self.scored(), score=score)))
 
         state["since_best"] = 0 if score > state["best"] else state["since_best"] + 1
         state.update(steps=trainer.steps, seconds=trainer.seconds, best=max(score, state["best"]))
@@ -96,6 +101,23 @@ class Evaluate(HookBase):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.state = state
+
+
+class WriteMetrics(PeriodicWriter):
+    """Also writes after each evaluation: writers see only a name's latest value."""
+
+    def before_train(self) -> None:
+        self._write_scores()
+
+    def after_step(self) -> None:
+        self._write_scores()
+        super().after_step()
+
+    def _write_scores(self) -> None:
+        _, scored_at = self.trainer.storage.latest().get("bbox/AP", (None, None))
+        if scored_at == self.trainer.iter:
+            for writer in self._writers:
+                writer.write()
 
 
 class Save(HookBase):

@@ -5,7 +5,6 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from omegaconf import DictConfig
@@ -19,11 +18,12 @@ from ..data.mapper import Mapper
 from ..devices import choose_device
 from ..errors import Interrupted, UserError
 from ..files import write_json
+from ..report import write_report
 from .derived import derive_settings
 from .distributed import on_main
 from .evaluation import Evaluation
 from .folder import RunFolder
-from .hooks import Evaluate, LogProgress, Save
+from .hooks import Evaluate, LogProgress, Save, WriteMetrics
 from .logs import start_logging
 from .resuming import check_same_run, run_identity
 from .trainer import Trainer
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(cfg: DictConfig, checkpoint: Checkpoint) -> dict[str, float]:
-    """Score a checkpoint. Of a training run's files, only the results and the log change."""
+    """Score a checkpoint. Of a training run's files, only the results, report and log change."""
     folder = RunFolder(cfg.train.output_dir)
     on_main(folder.create)
     start_logging(folder.log)
@@ -41,7 +41,13 @@ def evaluate(cfg: DictConfig, checkpoint: Checkpoint) -> dict[str, float]:
         logger.info(f"{checkpoint.source} names no classes; taking the data's, in order.")
         cfg.model.classification.num_classes = len(data.class_names)
     evaluation = Evaluation(cfg, data, checkpoint.class_names or data.class_names)
-    return evaluation(trained_model(cfg, checkpoint).to(choose_device(cfg.train.device)))
+    scores = evaluation(trained_model(cfg, checkpoint).to(choose_device(cfg.train.device)))
+    held = "no score threshold"
+    if checkpoint.threshold is not None:
+        held = f"the score threshold {checkpoint.threshold}"
+    note = f"These weights hold {held}, and evaluation does not change that."
+    _report(folder, checkpoint.source, [note], evaluation)
+    return scores
 
 
 def train(cfg: DictConfig, resume: bool = False) -> None:
@@ -131,12 +137,53 @@ def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> Non
     if comm.is_main_process():
         board = TensorboardXWriter(str(folder.path), purge_step=trainer.steps)
         writers = [JSONWriter(str(folder.metrics)), board]
-        trainer.register_hooks([PeriodicWriter(writers, cfg.train.log_period)])
+        trainer.register_hooks([WriteMetrics(writers, cfg.train.log_period)])
 
     try:
         trainer.train()
     except Interrupted:
         logger.info(f"Stopped, and saved after step {trainer.steps}. Add --resume to go on.")
         raise
-    on_main(lambda: snapshot().save(folder.final))
+    # The last step is always evaluated by the process that gets here, also after resuming.
+    on_main(lambda: (scoring.scored() if scoring else snapshot()).save(folder.final))
     logger.info(f"Saved {folder.final}.")
+    early = ", where the run stopped early" if trainer.progress < 1 else ""
+    weights = f"{folder.final}, after step {trainer.steps:,}{early}"
+    _report(folder, weights, _run_notes(folder, scoring), scoring.evaluation if scoring else None)
+
+
+def _run_notes(folder: RunFolder, scoring: Evaluate | None) -> list[str]:
+    if scoring is None:
+        return ["This run did not evaluate. Add --eval-only to its command for the full report."]
+    notes = []
+    if scoring.evaluation.threshold is not None:
+        notes.append("The weights hold the best-F1 threshold below; predict uses it by default.")
+    if scoring.state["best"] > scoring.evaluation.scores.get("AP", 0):
+        notes.append(
+            f"{folder.best.name} is better, with AP {scoring.state['best']:.1f}. For its report, "
+            f"add --eval-only train.init_checkpoint={folder.best} to the command."
+        )
+    return notes
+
+
+def _report(folder: RunFolder, weights: str, notes: list[str], scored: Evaluation | None) -> None:
+    """Comes last, and cannot fail a job whose weights and results are saved."""
+    if not comm.is_main_process():
+        return
+    try:
+        folder.report.unlink(missing_ok=True)  # an old one would pass for these weights'
+        write_report(
+            folder.report,
+            weights=weights,
+            notes=[scored.conditions(), *notes] if scored else notes,
+            metrics=folder.metrics,
+            scores=scored.scores if scored else {},
+            matches=scored.matches if scored else None,
+            records=scored.data.val if scored else [],
+        )
+    except Exception as error:
+        logger.warning(
+            f"All else is saved, but there is no report: {type(error).__name__}: {error}"
+        )
+    else:
+        logger.info(f"Open {folder.report} in a browser.")

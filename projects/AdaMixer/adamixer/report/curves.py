@@ -1,0 +1,80 @@
+"""Which curves the report shows."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from .charts import Chart
+from .matches import Matches
+from .threshold import sweep
+
+_MAX_CLASSES = 6  # more lines cannot be told apart; the table of classes has every curve
+_IOUS = {"0.5": 0, "0.75": 5, "0.9": 8}  # positions among COCOeval's thresholds
+
+
+def training_charts(metrics: Path) -> list[Chart]:
+    """Loss and AP by step, as far as Detectron2's metrics.json has them."""
+    history = _read(metrics) if metrics.is_file() else {}
+    losses = {"total_loss": "total"} | {
+        key: key.removeprefix("loss_") for key in history if key.startswith("loss_")
+    }
+    scores = {f"bbox/{name}": name for name in ("AP", "AP50", "AP75")}
+    charts = []
+    for title, names in (("Training loss", losses), ("Validation AP", scores)):
+        series: list = [
+            (name, *zip(*sorted(history[key].items())))
+            for key, name in names.items()
+            if key in history
+        ]
+        if series:
+            charts.append(Chart(title, "Step", series))
+    return charts
+
+
+def _read(metrics: Path) -> dict[str, dict[int, float]]:
+    """Values by name and step. A resumed run may log a step again, and the later value holds."""
+    history: dict[str, dict[int, float]] = defaultdict(dict)
+    with metrics.open("rb") as lines:
+        for line in lines:
+            try:
+                row = json.loads(line)
+                step = row["iteration"] + 1
+            except (ValueError, KeyError, TypeError):
+                continue  # cut short by a kill, or another program's
+            for key, value in row.items():
+                if key.startswith(("total_loss", "loss_", "bbox/")) and "AP-" not in key:
+                    history[key][step] = value
+    return history
+
+
+def precision_recall_charts(matches: Matches) -> list[Chart]:
+    """COCO's interpolated curves: the area under one is an AP."""
+    objects = np.bincount(matches.truth.label[matches.truth.counted])
+    present = np.argsort(-objects, kind="stable")[: np.count_nonzero(objects)]
+    if not len(present):
+        return []
+    precision, recall = 100 * matches.precision, np.arange(101)
+    series: list = [
+        (f"IoU {name}", recall, precision[at][:, present].mean(1)) for name, at in _IOUS.items()
+    ]
+    charts = [Chart("Precision, mean of the classes", "Recall", series, 100, 100)]
+    if len(present) > 1:
+        shown = present[:_MAX_CLASSES]
+        which = (
+            "each class" if len(shown) == len(present) else f"the {len(shown)} commonest classes"
+        )
+        series = [(matches.class_names[k], recall, precision[0, :, k]) for k in shown]
+        charts.append(Chart(f"Precision of {which}, at IoU 0.5", "Recall", series, 100, 100))
+    return charts
+
+
+def threshold_chart(matches: Matches, best: float) -> Chart:
+    # A model that has barely trained keeps all its scores near 0.
+    right = min(1.0, 1.1 * matches.scores[0])
+    thresholds = np.sort(np.append(np.linspace(0, right, 201), best))
+    precision, recall, f1 = sweep(matches, thresholds)
+    curves = {"F1": f1, "Precision": precision, "Recall": recall}
+    series: list = [(name, thresholds, 100 * values) for name, values in curves.items()]
+    return Chart("At each threshold", "Score threshold", series, 100, right, marker=best)
