@@ -17,7 +17,9 @@ model.queries.count = None
 test.update(min_size=None, max_size=None)
 
 data.augmentations = [
-    L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),
+    L(T.ResizeShortestEdge)(
+        short_edge_length="${....test.min_size}", max_size="${....test.max_size}"
+    ),
     L(T.RandomFlip)(prob=0.5),
     L(RandomZoom)(most=1.25),
 ]

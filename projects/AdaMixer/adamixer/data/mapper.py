@@ -46,7 +46,7 @@ class Mapper:
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         image, resizing = self._read(record)
         sample = transforms.AugInput(image)
-        transform = resizing + self.augment(sample)
+        transform = transforms.TransformList([resizing, self.augment(sample)])
         mapped = {key: record[key] for key in ("file_name", "image_id", "height", "width")}
         mapped["image"] = torch.from_numpy(sample.image.copy()).permute(2, 0, 1)
         if self.training:

@@ -15,4 +15,5 @@ class RandomZoom(T.Augmentation):
         after = np.ceil(before * self.most ** np.random.uniform(-1, 1)).astype(int)
         height, width = np.minimum(before, after)
         top, left = np.random.randint(after - (height, width) + 1)
-        return T.ResizeTransform(*before, *after) + T.CropTransform(left, top, width, height)
+        resize = T.ResizeTransform(*before.tolist(), *after.tolist())
+        return T.TransformList([resize, T.CropTransform(left, top, width, height)])

@@ -43,15 +43,25 @@ class _AllReads(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, reads: Reads) -> Tensor:
-        ctx.save_for_backward(table)
-        ctx.reads = reads
+        ctx.shape, ctx.reads = table.shape, reads
         return table.new_zeros(())
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
         index, weights, gradient = map(torch.cat, zip(*ctx.reads.pop(_backward_pass())))
-        with torch.enable_grad():
-            table = ctx.saved_tensors[0].detach().requires_grad_()
-            values = _sum_rows(table, index, weights, gradient.shape[1])
-        return torch.autograd.grad(values, table, gradient)[0], None
+        bags = torch.arange(len(index), device=index.device)
+        sizes = torch.full_like(bags, index.shape[1])
+        # embedding_bag's own backward, called directly so that the table is freed by now.
+        rows = torch.ops.aten._embedding_bag_dense_backward(
+            gradient,
+            index.flatten(),
+            offset2bag=bags[:, None].expand_as(index).flatten(),
+            bag_size=sizes,
+            maximum_indices=sizes,  # unused in a sum
+            num_weights=ctx.shape.numel() // gradient.shape[1],
+            scale_grad_by_freq=False,
+            mode=0,
+            per_sample_weights=weights.flatten(),
+        )
+        return rows.view(ctx.shape), None
