@@ -161,7 +161,7 @@ def _run_notes(folder: RunFolder, scoring: Evaluate | None) -> list[str]:
     if scoring.state["best"] > scoring.evaluation.scores.get("AP", 0):
         notes.append(
             f"{folder.best.name} is better, with AP {scoring.state['best']:.1f}. For its report, "
-            f"add --eval-only train.init_checkpoint={folder.best} to the command."
+            "run --eval-only with it as train.init_checkpoint."
         )
     return notes
 
