@@ -17,7 +17,12 @@ if importlib.util.find_spec("detectron2") is None:
         sys.exit(_ADVICE)
     raise ModuleNotFoundError(_ADVICE, name="detectron2")
 
-_HOMES = {"get_config": "config", "predictor_config": "predictor", "register_dataset": "data"}
+_HOMES = {
+    "Predictor": "batched",
+    "get_config": "config",
+    "predictor_config": "predictor",
+    "register_dataset": "data",
+}
 __all__ = list(_HOMES)
 
 

@@ -6,10 +6,12 @@ import os
 from collections.abc import Sequence
 
 from detectron2.config import CfgNode, get_cfg
-from detectron2.data import MetadataCatalog
+from detectron2.data import Metadata, MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
+from omegaconf import DictConfig
 
 from .assembly import PathLike, config_and_weights, trained_model
+from .checkpoints import Checkpoint
 from .devices import choose_device
 from .errors import UserError
 from .inference import Inference
@@ -28,20 +30,11 @@ def predictor_config(
         overrides: such as `["test.min_size=600", "test.score_threshold=0.5"]`.
     """
     lazy, checkpoint = config_and_weights(config, weights, overrides)
-    classes = range(lazy.model.classification.num_classes)
-    names = checkpoint.class_names or [str(index) for index in classes]
-    ids = checkpoint.category_ids or list(classes)
-    # Detectron2's catalogue is global and never overwrites, so the name follows the contents.
-    dataset = f"adamixer_{hashlib.sha256(json.dumps([names, ids]).encode()).hexdigest()[:16]}"
-    MetadataCatalog.get(dataset).set(
-        thing_classes=names, thing_dataset_id_to_contiguous_id=dict(zip(ids, classes))
-    )
-
     cfg = get_cfg()
     cfg.MODEL.META_ARCHITECTURE = adamixer_inference.__name__
     cfg.MODEL.DEVICE = str(choose_device(lazy.train.device))
     cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(lazy.test.score_threshold)
-    cfg.DATASETS.TEST = (dataset,)
+    cfg.DATASETS.TEST = (class_metadata(lazy, checkpoint).name,)
     cfg.INPUT.FORMAT = "RGB"
     cfg.INPUT.MIN_SIZE_TEST = 0 if lazy.test.second_look else lazy.test.min_size  # 0: as it is
     cfg.INPUT.MAX_SIZE_TEST = lazy.test.max_size
@@ -55,6 +48,18 @@ def predictor_config(
         }
     )
     return cfg
+
+
+def class_metadata(lazy: DictConfig, checkpoint: Checkpoint) -> Metadata:
+    """The checkpoint's class names and category ids, or indices where it has none."""
+    classes = range(lazy.model.classification.num_classes)
+    names = checkpoint.class_names or [str(index) for index in classes]
+    ids = checkpoint.category_ids or list(classes)
+    # Detectron2's catalogue is global and never overwrites, so the name follows the contents.
+    dataset = f"adamixer_{hashlib.sha256(json.dumps([names, ids]).encode()).hexdigest()[:16]}"
+    return MetadataCatalog.get(dataset).set(
+        thing_classes=names, thing_dataset_id_to_contiguous_id=dict(zip(ids, classes))
+    )
 
 
 def _anchored(source: PathLike) -> str:

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from detectron2.engine import DefaultPredictor
+from PIL import Image
+
+from adamixer import Predictor, predictor_config
+from adamixer.errors import UserError
+from support import assert_same_detections
+from tiny_checkpoints import IDS, NAMES, noise, save_checkpoint
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    return save_checkpoint(tmp_path_factory.mktemp("weights") / "tiny.pth")
+
+
+@pytest.fixture(scope="module")
+def predictor(weights):
+    return Predictor(weights=weights, threshold=0, batch_size=4)
+
+
+@pytest.mark.parametrize(
+    ("config", "extra"),
+    [("adamixer/r50_1x", []), ("detr/r50_graph", []), ("detr/r50", ["test.second_look=True"])],
+)
+def test_batches_give_the_stock_predictors_detections(tmp_path, config, extra):
+    weights = save_checkpoint(tmp_path / "tiny.pth", config)
+    shapes = [(48, 80), (80, 48), (96, 160), (50, 60), (48, 80)]
+    images = [noise(*shape, seed) for seed, shape in enumerate(shapes)]
+    everything = Predictor(None, weights, extra, threshold=0)(images)
+    threshold = min(each.scores[4:6].mean().item() for each in everything)
+    found = Predictor(None, weights, extra, threshold=threshold, batch_size=4)(images)
+    settings = [*extra, f"test.score_threshold={threshold}"]
+    stock = DefaultPredictor(predictor_config(None, weights, settings))
+    assert [each.image_size for each in found] == shapes and min(map(len, found)) == 5
+    for image, ours in zip(images, found):
+        assert_same_detections(ours, stock(image[:, :, ::-1])["instances"], atol=1e-4)
+
+
+def test_images_of_one_resized_shape_share_a_pass(predictor):
+    sizes = []
+    with predictor.model.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0]))):
+        predictor([noise(48, 80), noise(80, 48), noise(96, 160), noise(24, 40), noise(48, 80)])
+    assert sizes == [3, 1, 1] and predictor([]) == []
+
+
+def test_a_reader_may_fill_one_buffer_again(predictor):
+    def camera(buffer):
+        for seed in range(2):
+            buffer[:] = noise(seed=seed)
+            yield buffer
+
+    assert_same_detections(predictor(camera(noise()))[0], predictor(noise()), atol=1e-4)
+
+
+def test_paths_pil_images_and_arrays_are_read_alike(predictor, tmp_path):
+    rgb = noise()
+    grey = rgb[..., 0]
+    for pixels, expected in [
+        (rgb, rgb),
+        (np.dstack([rgb, grey]), rgb),
+        (grey, np.dstack([grey] * 3)),
+        (grey.astype(np.uint16) * 257, np.dstack([grey] * 3)),
+    ]:
+        Image.fromarray(pixels).save(path := tmp_path / "é 猫.png")
+        for source in (pixels, path, str(path), Image.open(path)):
+            assert np.array_equal(predictor.read(source), expected)
+
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise to view
+    Image.fromarray(np.rot90(rgb)).save(path, exif=exif)
+    for source in (path, Image.open(path)):
+        assert np.array_equal(predictor.read(source), rgb)
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (noise() / 255, "float64 has no known range"),
+        (noise().transpose(2, 0, 1), r"not \[3, 48, 80\]"),
+        (noise()[None], "Give several as a list"),
+        (noise()[:0], r"not \[0, 80, 3\]"),
+        (noise(1, 2000), "2000x1 pixels is too thin"),
+        (None, "not NoneType"),
+        ("absent.jpg", "absent.jpg: there is no such file"),
+    ],
+)
+def test_what_is_not_an_image_is_refused(predictor, image, message):
+    with pytest.raises(UserError, match=message):
+        predictor(image)
+
+
+def test_the_threshold_is_the_one_given_or_the_checkpoints_or_a_half(weights, tmp_path):
+    plain = Predictor(weights=weights)
+    assert (plain.threshold, plain.class_names, plain.category_ids) == (0.5, NAMES, IDS)
+    tuned = save_checkpoint(tmp_path / "tuned.pth", threshold=0.31)
+    assert Predictor(weights=tuned).threshold == 0.31
+    assert Predictor(weights=tuned, threshold=0).threshold == 0
+    assert Predictor(weights=tuned, overrides=["test.score_threshold=0"]).threshold == 0
