@@ -1,0 +1,103 @@
+"""Draw how a detector reached its detections in one image.
+
+For each of the best detections: its box after every stage, and where its query sampled (AdaMixer)
+or attended (DETR). For a two-pass model: what the second pass changed, and the query graph.
+With test.second_look=True: the window, and what it changed.
+
+examples:
+  photo.jpg --output why                      (DETR, with COCO's classes)
+  --weights output/model_best.pth photo.jpg --output why --class dog --top 1
+"""
+
+import argparse
+import difflib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from detectron2.structures import Instances
+from PIL import Image
+
+from ..batched import Predictor
+from ..data import read_image
+from ..errors import UserError
+from ..visualize.drawing import draw_detections, short
+from ..visualize.output import OutputFolder
+from ..visualize.passes import draw_graph, draw_second_look, draw_second_pass
+from ..visualize.stages import draw_stages
+from ..visualize.trace import Trace, explain
+from .predict import add_shared_arguments
+
+Pictures = dict[str, tuple[str, Callable[[], Image.Image]]]  # name -> caption, and how to draw it
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", metavar="IMAGE", help="an image file")
+    add_shared_arguments(parser)
+    add("--top", type=int, default=3, metavar="N", help="detections to follow (default: 3)")
+    add("--class", dest="class_name", metavar="NAME", help="follow only this class's detections")
+    add("overrides", nargs="*", metavar="key=value", help="settings, such as test.min_size=600")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.top < 1:
+        raise UserError(f"--top is at least 1, not {args.top}.")
+    if Path(args.image).is_dir() or any("=" not in word for word in args.overrides):
+        raise UserError("explain takes one image file, and then only settings, as key=value.")
+    output = OutputFolder(args.output)
+    read_image({"file_name": args.image})  # so that a bad file is named before the model loads
+    predictor = Predictor(args.config_file, args.weights, args.overrides, threshold=args.threshold)
+    if args.class_name not in (None, *predictor.class_names):
+        near = difflib.get_close_matches(args.class_name, predictor.class_names, 1, cutoff=0)
+        raise UserError(f"The model has no class {args.class_name!r}. Did you mean {near[0]!r}?")
+
+    pictures = _pictures(predictor, args.image, args.top, args.class_name)
+    files = {f"{Path(args.image).name}.{name}.png": value for name, value in pictures.items()}
+    output.reserve(files, [args.image])
+    for file, (caption, draw) in files.items():
+        output.save(file, draw())
+        print(f"{output.path / file}: {caption}", flush=True)
+    return 0
+
+
+def _pictures(predictor: Predictor, file: str, top: int, class_name: str | None) -> Pictures:
+    image, names, threshold = predictor.read(file), predictor.class_names, predictor.threshold
+    story = explain(predictor.model, image)
+    whole, kept = story.whole, story.found[story.found.scores >= threshold]
+    pictures: Pictures = {
+        "detections": (
+            f"{len(kept)} with scores from {threshold:.3g}",
+            lambda: Image.fromarray(draw_detections(image, kept, names)),
+        )
+    }
+
+    def follow(trace: Trace, prefix: str) -> list[int]:
+        chosen = _choose(trace.found, names, class_name, threshold)[:top]
+        for rank, index in enumerate(chosen, 1):
+            one = trace.found[index]
+            caption = f"{short(names[int(one.pred_classes)])} {float(one.scores):.0%}"
+            caption += ", the best below the threshold" if one.scores < threshold else ""
+            pictures[f"{prefix}-{rank}"] = caption, partial(draw_stages, trace, index, names)
+        return chosen
+
+    chosen = follow(whole, "stages")
+    if not chosen:
+        print(f"No query found {class_name or 'anything'} in the whole image, at any score.")
+    if len(whole.passes) > 1:
+        draw = partial(draw_second_pass, whole, names, threshold)
+        pictures["second-pass"] = "what the second pass changed", draw
+    if whole.edges is not None and chosen:
+        pictures["graph"] = "the query graph", partial(draw_graph, whole, chosen, names)
+    if predictor.model.second_look is not None:
+        caption = f"the window {story.window}" if story.window else "no window was worth a look"
+        pictures["second-look"] = caption, partial(draw_second_look, story, names, threshold)
+    if story.closer is not None:
+        follow(story.closer, "window-stages")
+    return pictures
+
+
+def _choose(found: Instances, names: list[str], name: str | None, threshold: float) -> list[int]:
+    """A class's detections that reach the threshold or, to show why none does, its best one."""
+    wanted = [i for i, c in enumerate(found.pred_classes.tolist()) if name in (None, names[c])]
+    return [i for i in wanted if found.scores[i] >= threshold] or wanted[:1]

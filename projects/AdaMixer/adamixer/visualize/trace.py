@@ -1,0 +1,128 @@
+"""What a detector computed for one image, gathered by forward hooks on the readable model."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.modeling import detector_postprocess
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
+
+from ..inference import Inference
+from ..modeling import GraphModulator
+from ..modeling.adamixer.sampling import SamplingPoints
+from ..modeling.detr.decoder import DecoderLayer
+from ..second_look import Window
+from ..structures import Predictions
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One call of the decoder. Positions are in the original image's pixels."""
+
+    start: Tensor  # [N, 4]
+    boxes: Tensor  # [S, N, 4], after each stage
+    probabilities: Tensor  # [S, N, K]
+    points: list[Tensor]  # AdaMixer's, [N, G, P, 3] a stage; z is log2 of the stride sampled
+    attention: list[Tensor]  # DETR's, [N, H, W] a stage, averaged over heads
+    found: Instances  # best first, at no threshold, with the field `queries`
+
+
+@dataclass
+class Trace:
+    image: np.ndarray  # as the model saw it, resized
+    size: tuple[int, int]  # the original's height and width
+    strides: list[int]
+    passes: list[Pass] = field(default_factory=list)
+    edges: Tensor | None = None  # [N, N]: what query i hears from query j
+    modulated: bool = False  # whether the second pass's queries differ from the first's
+
+    @property
+    def found(self) -> Instances:
+        return self.passes[-1].found
+
+
+@dataclass(frozen=True)
+class Explanation:
+    whole: Trace
+    found: Instances  # at no threshold, after the second look if there is one
+    window: Window | None = None
+    closer: Trace | None = None  # of the window, in its own pixels
+
+
+def explain(model: Inference, image: np.ndarray) -> Explanation:
+    """Detect in a uint8 RGB image [H, W, 3] as `model` does, but in fp32 and keeping the steps."""
+    traces: list[Trace] = []
+
+    def detect(pixels: np.ndarray) -> Instances:
+        traces.append(_trace(model, pixels))
+        # Without `queries`, which mean nothing once two looks are merged.
+        fields = {k: v for k, v in traces[-1].found.get_fields().items() if k != "queries"}
+        return Instances(traces[-1].size, **fields)
+
+    if model.second_look is None:
+        found = detect(image)
+        return Explanation(traces[0], found)
+    found = model.second_look(detect, image)
+    window = model.second_look.choose_window(traces[0].found)
+    return Explanation(traces[0], found, window, traces[1] if window else None)
+
+
+@torch.no_grad()
+def _trace(model: Inference, image: np.ndarray) -> Trace:
+    detector = model.detector
+    resized = model.resize.get_transform(image).apply_image(image)
+    (height, width), shape = image.shape[:2], resized.shape[:2]
+    trace = Trace(resized, (height, width), list(detector.backbone.strides))
+    scale = torch.tensor([width / shape[1], height / shape[0]])
+    # A module may run many times, so these fill call by call until the decoder returns.
+    points: list[Tensor] = []
+    attention: list[Tensor] = []
+
+    def on_points(module: nn.Module, args: Any, output: Tensor) -> None:
+        points.append(output[0].cpu() * torch.cat([scale, torch.ones(1)]))
+
+    def on_attention(module: Any, args: Any, output: Tensor) -> None:
+        # The model asks for no weights, which is faster, so ask again.
+        attention.append(module.attention(*args[1:], need_weights=True)[1][0].cpu())
+
+    def on_graph(module: Any, args: Any, output: Tensor) -> None:
+        trace.edges = module.edges(module.edge_scores(*args))[0].cpu()
+
+    def on_modulator(module: nn.Module, args: Any, output: Tensor) -> None:
+        trace.modulated = bool(output.any())
+
+    def on_decoder(module: nn.Module, args: Any, output: Predictions) -> None:
+        features, queries = args
+        logits, boxes = output.logits[:, 0].cpu(), output.boxes[:, 0].cpu()
+        scores, classes, chosen = (each[0] for each in detector.classification.select(logits[-1:]))
+        fields = {"scores": scores, "pred_classes": classes, "queries": chosen}
+        found = Instances(shape, pred_boxes=Boxes(boxes[-1, chosen]), **fields)
+        trace.passes.append(
+            Pass(
+                queries.boxes[0].cpu() * scale.repeat(2),
+                boxes * scale.repeat(2),
+                detector.classification.probabilities(logits),
+                points.copy(),
+                [weights.unflatten(1, features.maps[-1].shape[-2:]) for weights in attention],
+                detector_postprocess(found, height, width),
+            )
+        )
+        points.clear()
+        attention.clear()
+
+    with ExitStack() as hooks:
+        hooks.enter_context(detector.decoder.register_forward_hook(on_decoder))
+        if detector.two_pass is not None:
+            hooks.enter_context(detector.two_pass.modulator.register_forward_hook(on_modulator))
+        for module in detector.modules():
+            if isinstance(module, SamplingPoints):
+                hooks.enter_context(module.register_forward_hook(on_points))
+            elif isinstance(module, DecoderLayer):
+                hooks.enter_context(module.cross_attention.register_forward_hook(on_attention))
+            elif isinstance(module, GraphModulator):
+                hooks.enter_context(module.register_forward_hook(on_graph))
+        detector([{"image": torch.tensor(resized).permute(2, 0, 1)}])
+    return trace
