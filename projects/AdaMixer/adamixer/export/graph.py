@@ -1,0 +1,70 @@
+"""A detector as an ONNX graph: images in, detections out."""
+
+import io
+import warnings
+
+import onnx
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..boxes import area
+from ..modeling import Detector
+
+OPSET = 17
+OUTPUTS = ["boxes", "scores", "classes"]
+
+
+class Deployed(nn.Module):
+    """What `Detector.batch` and `Detector.results` do around `predict`, on tensors alone."""
+
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """uint8 RGB [B, H, W, 3] -> boxes [B, N, 4], scores and classes [B, N], best first."""
+        detector = self.detector
+        batch, height, width, _ = images.shape
+        # Tracing makes these sizes tensors. `torch.tensor` would fix them as constants.
+        size = torch.stack([torch.as_tensor(width), torch.as_tensor(height)]).float()
+        x = (images.permute(0, 3, 1, 2).float() - detector.pixel_mean) / detector.pixel_std
+        if (step := detector.size_divisibility) > 1:
+            x = F.pad(x, (0, -width % step, 0, -height % step))
+
+        predictions = detector.predict(x, size.expand(batch, 2))
+        scores, classes, queries = detector.classification.select(predictions.logits[-1])
+        boxes = predictions.boxes[-1].clamp(min=0).minimum(size.repeat(2))
+        # Detectron2 drops a box that is wholly outside. Here it goes last, with a score of 0.
+        scores, order = (scores * (area(boxes) > 0).gather(1, queries)).topk(scores.shape[1])
+        boxes = boxes.gather(1, queries.gather(1, order)[..., None].expand(-1, -1, 4))
+        return boxes, scores, classes.gather(1, order)
+
+
+def trace(detector: Detector, images: Tensor) -> onnx.ModelProto:
+    """The graph of `Deployed`, with free batch and image size. Only a check shows that it is right.
+
+    TorchScript's tracer takes a second where `torch.export` takes tens, but it fixes any choice
+    that Python makes from a size.
+    """
+    axes = {name: {0: "batch"} for name in OUTPUTS}
+    axes["images"] = {0: "batch", 1: "height", 2: "width"}
+    deployed, file = Deployed(detector).eval(), io.BytesIO()
+    # The exporter logs whatever `verbose` is, so a failure would print the whole graph.
+    deployed.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # one for every assertion on a shape
+        torch.onnx.export(
+            deployed,
+            (images,),
+            file,  # type: ignore[arg-type]
+            input_names=["images"],
+            output_names=OUTPUTS,
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    for output in model.graph.output:  # the tracer loses track of N
+        output.type.tensor_type.shape.dim[1].dim_value = detector.queries.count
+    return model
