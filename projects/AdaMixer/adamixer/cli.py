@@ -11,6 +11,9 @@ from .commands import exiting_cleanly
 COMMANDS = {
     "train": "train or evaluate a detector, as train_net.py does",
     "check-data": "report a dataset's splits, classes and problems",
+    "predict": "detect objects in images, folders and videos",
+    "explain": "draw how a detector reached its detections in one image",
+    "export": "write a detector as an ONNX file",
     "compare": "compare two sets of detections, with a paired bootstrap interval",
     "demo": "train a small AdaMixer on generated shapes, and draw what it finds",
 }
