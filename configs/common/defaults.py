@@ -36,7 +36,7 @@ train = dict(
     images_per_pass=2,  # images padded and run together; gradients accumulate over passes
     base_lr=2.5e-5,  # at base_batch_size; it follows batch_size by the square root
     base_batch_size=16,
-    lr_factors=dict(backbone=1.0),  # by the model's parts
+    lr_factors=dict(backbone=1.0),  # by module name, at any depth; nested ones multiply
     no_decay=[],  # regular expressions for the names of parameters without weight decay
     warmup_steps=500,  # cut short at a tenth of the run
     clip_norm=1.0,

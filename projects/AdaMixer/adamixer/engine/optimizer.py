@@ -1,5 +1,6 @@
 """The optimiser's parameter groups, and the moving average of the weights."""
 
+import math
 import re
 from collections import defaultdict
 from typing import Any
@@ -16,13 +17,17 @@ from ..modeling.detector import PARTS
 
 def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
     """Each group has an `lr_factor`; the trainer sets the rates themselves at every step."""
-    for part in cfg.train.lr_factors:
-        if part not in PARTS:
-            raise UserError(f"train.lr_factors has {part!r}, but the parts are {', '.join(PARTS)}.")
+    factors = dict(cfg.train.lr_factors)
+    modules = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    for part in factors.keys() - modules - set(PARTS):
+        raise UserError(
+            f"train.lr_factors has {part!r}, but no module has that name. "
+            f"The parts are {', '.join(PARTS)}."
+        )
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            factor = cfg.train.lr_factors.get(name.split(".")[0], 1.0)
+            factor = math.prod(factors.get(part, 1.0) for part in name.split(".")[:-1])
             decays = not any(re.search(pattern, name) for pattern in cfg.train.no_decay)
             groups[factor, decays].append(parameter)
     if not groups:
