@@ -97,3 +97,13 @@ def test_the_threshold_is_the_one_given_or_the_checkpoints_or_a_half(weights, tm
     assert Predictor(weights=tuned).threshold == 0.31
     assert Predictor(weights=tuned, threshold=0).threshold == 0
     assert Predictor(weights=tuned, overrides=["test.score_threshold=0"]).threshold == 0
+
+
+def test_a_pil_image_is_read_or_refused_as_its_file_is(predictor, tmp_path):
+    grey = noise()[..., 0]
+    (path := tmp_path / "deep.pgm").write_bytes(b"P5 80 48 65535\n" + grey.repeat(2).tobytes())
+    assert np.array_equal(predictor.read(Image.open(path)), np.dstack([grey] * 3))
+    Image.fromarray(noise()).save(path := tmp_path / "cut.jpg")
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(UserError, match=r"cut\.jpg: image file is truncated"):
+        predictor(Image.open(path))

@@ -80,7 +80,7 @@ def test_unusable_files_say_why(stored, trained, tmp_path):
     torch.save([1, 2], tmp_path / "list.pth")
     for name, message in {
         "cut.pth": "Cannot read",
-        "empty.pth": "Cannot read",
+        "empty.pth": "Cannot read .*: it is empty",
         "newer.pth": "Upgrade adamixer",
         "list.pth": "no named weights",
         "absent.pth": "no weights at",

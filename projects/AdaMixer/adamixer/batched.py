@@ -9,17 +9,17 @@ from typing import Any, TypeVar, overload
 import numpy as np
 import torch
 from detectron2.structures import Instances
-from PIL import Image, ImageOps
+from PIL import Image
 
 from .assembly import PathLike, config_and_weights, trained_model
-from .data import read_image
+from .checkpoints import DEFAULT_THRESHOLD
+from .data.images import as_rgb, read_image
 from .devices import choose_device
 from .errors import UserError
 from .inference import Inference
 from .predictor import class_metadata
 
 DEFAULT_CONFIG = "detr/r50"
-DEFAULT_THRESHOLD = 0.5
 
 Source = str | os.PathLike | Image.Image | np.ndarray
 Key = TypeVar("Key")
@@ -94,8 +94,8 @@ class Predictor:
         """Upright uint8 RGB [H, W, 3], or a `UserError` if the model cannot take the image."""
         if isinstance(image, str | os.PathLike):
             name, pixels = os.fspath(image), read_image({"file_name": image})
-        else:
-            name, pixels = "The image", _rgb(image)
+        else:  # copied, because a camera's reader may fill one buffer again before its batch runs
+            name, pixels = "The image", as_rgb(image)
         resized = self.model.resize.get_transform(pixels)
         if not (resized.new_h and resized.new_w):
             raise UserError(f"{name}: {resized.w}x{resized.h} pixels is too thin to resize")
@@ -114,24 +114,3 @@ class Predictor:
         for inputs in by_shape.values():
             outputs.update(zip(inputs, self.model(list(inputs.values()))))
         return [outputs[index]["instances"].to("cpu") for index in range(len(images))]
-
-
-def _rgb(image: Image.Image | np.ndarray) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        image = ImageOps.exif_transpose(image)
-        deep = image.mode.startswith(("I", "F"))  # converting these would clip them at 255
-        image = np.asarray(image if deep else image.convert("RGBA"))
-    if not isinstance(image, np.ndarray):
-        raise UserError(f"An image is a path, a PIL image or an array, not {type(image).__name__}.")
-    pixels = np.atleast_3d(image)
-    if image.ndim not in (2, 3) or pixels.shape[2] not in (1, 3, 4) or not image.size:
-        raise UserError(
-            f"An image is [H, W] or [H, W, 1, 3 or 4], not {list(image.shape)}. "
-            "Give several as a list."
-        )
-    if image.dtype.kind != "u" or image.itemsize > 2:
-        raise UserError(f"Pixels are uint8 or uint16: {image.dtype} has no known range.")
-    if image.itemsize == 2:
-        pixels = (pixels >> 8).astype(np.uint8)
-    # A copy, because a camera's reader may fill one buffer again before its batch runs.
-    return pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3].copy()

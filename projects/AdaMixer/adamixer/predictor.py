@@ -51,14 +51,12 @@ def predictor_config(
 
 
 def class_metadata(lazy: DictConfig, checkpoint: Checkpoint) -> Metadata:
-    """The checkpoint's class names and category ids, or indices where it has none."""
-    classes = range(lazy.model.classification.num_classes)
-    names = checkpoint.class_names or [str(index) for index in classes]
-    ids = checkpoint.category_ids or list(classes)
+    """The checkpoint's class names and category ids, in Detectron2's catalogue."""
+    names, ids = checkpoint.classes(lazy.model.classification.num_classes)
     # Detectron2's catalogue is global and never overwrites, so the name follows the contents.
     dataset = f"adamixer_{hashlib.sha256(json.dumps([names, ids]).encode()).hexdigest()[:16]}"
     return MetadataCatalog.get(dataset).set(
-        thing_classes=names, thing_dataset_id_to_contiguous_id=dict(zip(ids, classes))
+        thing_classes=names, thing_dataset_id_to_contiguous_id={c: i for i, c in enumerate(ids)}
     )
 
 

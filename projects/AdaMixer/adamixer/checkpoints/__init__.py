@@ -1,11 +1,12 @@
 """Reading weights in any known format, loading them strictly, and saving our own."""
 
-from .format import FORMAT_VERSION, Checkpoint
+from .format import DEFAULT_THRESHOLD, FORMAT_VERSION, Checkpoint
 from .loading import load_backbone, load_weights
 from .sources import read_checkpoint
 from .trust import trusted_config
 
 __all__ = [
+    "DEFAULT_THRESHOLD",
     "FORMAT_VERSION",
     "Checkpoint",
     "load_backbone",

@@ -12,6 +12,7 @@ from ..files import replacing
 
 # Raise this, and migrate in `from_dict`, when a stored key, class name or argument changes.
 FORMAT_VERSION = 1
+DEFAULT_THRESHOLD = 0.5  # for weights that hold none
 
 _TYPES = {
     "model": dict,
@@ -48,6 +49,11 @@ class Checkpoint:
             if not isinstance(stored.get(name), kind):
                 raise UserError(f"{source} is damaged: it has no usable {name!r}.")
         return cls(**{name: stored.get(name) for name in _TYPES}, source=source)  # type: ignore[arg-type]
+
+    def classes(self, count: int) -> tuple[list[str], list[int]]:
+        """The names and category ids of a model's `count` classes, or indices in their place."""
+        indices = list(range(count))
+        return self.class_names or list(map(str, indices)), self.category_ids or indices
 
     def save(self, path: Path) -> None:
         for name, tensor in self.model.items():

@@ -53,7 +53,8 @@ def read_file(path: Path) -> dict[str, Any]:
             "could run code from it."
         ) from error
     except Exception as error:  # a damaged file can fail in any way
-        raise UserError(f"Cannot read weights from {path}: {error or 'it is empty'}") from error
+        reason = str(error) or "it is empty or cut short"
+        raise UserError(f"Cannot read weights from {path}: {reason}") from error
     if not isinstance(stored, dict):
         raise UserError(f"{path} holds no named weights.")
     return stored

@@ -38,12 +38,37 @@ class Header(NamedTuple):
 def read_image(record: dict) -> np.ndarray:
     """A record's image as uint8 RGB [H, W, 3], in the orientation that its boxes use."""
     with _open(os.fspath(record["file_name"])) as image:
-        turn = None if record.get("ignore_exif") else _TO_UPRIGHT.get(_orientation(image))
-        if image.mode.startswith(("I", "F")):
-            image = Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
-        image = image.convert("RGBA") if "transparency" in image.info else image
-        image = image if image.mode == "RGB" else image.convert("RGB")
-        return np.array(image if turn is None else image.transpose(turn))
+        return _rgb(image, upright=not record.get("ignore_exif"))
+
+
+def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
+    """What `read_image` gives, for an image in memory. It is always a copy."""
+    if isinstance(image, Image.Image):
+        with _naming(getattr(image, "filename", "") or "The image"):
+            image.load()
+            return _rgb(image, upright=True)
+    if not isinstance(image, np.ndarray):
+        raise UserError(f"An image is a path, a PIL image or an array, not {type(image).__name__}.")
+    pixels = np.atleast_3d(image)
+    if image.ndim not in (2, 3) or pixels.shape[2] not in (1, 3, 4) or not image.size:
+        raise UserError(
+            f"An image is [H, W] or [H, W, 1, 3 or 4], not {list(image.shape)}. "
+            "Give several as a list."
+        )
+    if image.dtype.kind != "u" or image.itemsize > 2:
+        raise UserError(f"Pixels are uint8 or uint16: {image.dtype} has no known range.")
+    if image.itemsize == 2:
+        pixels = (pixels >> 8).astype(np.uint8)
+    return pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3].copy()
+
+
+def _rgb(image: Image.Image, upright: bool) -> np.ndarray:
+    turn = _TO_UPRIGHT.get(_orientation(image)) if upright else None
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
+    image = image.convert("RGBA") if "transparency" in image.info else image
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return np.array(image if turn is None else image.transpose(turn))
 
 
 def inspect_image(path: str, decode: bool) -> Header:
@@ -65,11 +90,17 @@ def inspect_image(path: str, decode: bool) -> Header:
 def _open(path: str) -> Iterator[Image.Image]:
     if not os.path.isfile(path):
         raise UserError(f"{path}: there is no such file")
+    with _naming(path), Image.open(path, formats=_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Whatever goes wrong with an image becomes a message that names it."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield
     except Image.DecompressionBombError:
         limit = MAX_PIXELS // 10**6
         raise UserError(f"{path}: larger than the limit of {limit} megapixels; tile it") from None

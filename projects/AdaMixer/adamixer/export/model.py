@@ -73,10 +73,10 @@ def _exportable(cfg: DictConfig, checkpoint: Checkpoint) -> Detector:
 
 
 def _metadata(cfg: DictConfig, checkpoint: Checkpoint, detector: Detector) -> dict[str, Any]:
-    classes = range(detector.classification.num_classes)
+    names, ids = checkpoint.classes(detector.classification.num_classes)
     return {
-        "class_names": checkpoint.class_names or [str(index) for index in classes],
-        "category_ids": checkpoint.category_ids or list(classes),
+        "class_names": names,
+        "category_ids": ids,
         "threshold": cfg.test.score_threshold or checkpoint.threshold,
         "min_size": cfg.test.min_size,
         "max_size": cfg.test.max_size,

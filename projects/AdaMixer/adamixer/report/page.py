@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from ..checkpoints import DEFAULT_THRESHOLD
 from ..files import replacing
 from .curves import precision_recall_charts, threshold_chart, training_charts
 from .matches import Matches
@@ -12,8 +13,6 @@ from .mistakes import Outcome
 from .pictures import worst_pictures
 from .tables import Matrix, class_rows
 from .threshold import best_threshold, sweep
-
-_WITHOUT_BEST = 0.5  # what `adamixer predict` uses for weights with no threshold
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -60,7 +59,7 @@ def write_report(
 
 def _findings(matches: Matches, records: list[dict]) -> dict[str, Any]:
     best = best_threshold(matches)
-    outcome = Outcome(matches, _WITHOUT_BEST if best is None else best)
+    outcome = Outcome(matches, DEFAULT_THRESHOLD if best is None else best)
     precision, recall, f1 = (100 * values[0] for values in sweep(matches, [outcome.threshold]))
     return {
         "matches": matches,
