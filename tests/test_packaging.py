@@ -47,6 +47,9 @@ def test_an_install_trains_and_predicts_from_an_empty_folder(source, shapes, tmp
     path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     options = {"cwd": empty, "env": {**os.environ, "PYTHONPATH": path}}
     run(site / "bin/adamixer", "train", *tiny_settings(shapes, "run"), "train.epochs=1", **options)
+    # A missing template would only be a warning in the log.
+    report = (empty / "run/report.html").read_text()
+    assert "Training loss" in report and "system-ui" in report
     printed = run(sys.executable, "-c", PREDICT, shapes / "valid/valid_0001.png", **options)
     places = site / "adamixer/__init__.py", site / "adamixer/configs"
     assert printed.endswith(f"{places[0]} {places[1]} 10 ['circle', 'square', 'triangle']\n")

@@ -1,13 +1,14 @@
 """The report and the threshold that runs leave."""
 
 import json
+import re
 import shutil
 
 import pytest
 import torch
 from detectron2.structures import Boxes, Instances
 
-from adamixer.engine import jobs
+from adamixer.engine import reporting
 from adamixer.inference import Inference
 from support import finish, start, tiny_settings, train
 
@@ -71,18 +72,22 @@ def test_evaluation_neither_applies_nor_changes_a_threshold(trained, shapes, tmp
     assert "Confusion matrix" in report and "Training loss" not in report
 
 
-def test_a_run_without_evaluations_reports_its_loss(tiny, tmp_path):
-    train(*tiny, "train.max_iter=1")
+def test_a_run_without_evaluations_reports_its_loss(tiny, trained, tmp_path):
+    settings = [*tiny, "train.max_iter=1", f"train.init_checkpoint={trained / 'model_final.pth'}"]
+    train(*settings)
     report = (tmp_path / "run/report.html").read_text()
     assert "Training loss" in report and "Confusion matrix" not in report
     assert torch.load(tmp_path / "run/model_final.pth")["threshold"] is None
+    # Its advice scores the run's weights, not those that it started from.
+    train(*settings, *re.search("Add (.*) to its command", report)[1].split())
+    assert f'id="weights">{tmp_path / "run"}/' in (tmp_path / "run/report.html").read_text()
 
 
 def test_a_failing_report_loses_nothing(trained, shapes, tmp_path, monkeypatch):
     def fail(*arguments, **options):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(jobs, "write_report", fail)
+    monkeypatch.setattr(reporting, "write_report", fail)
     folder = shutil.copytree(trained, tmp_path / "run")
     for name in ("model_final.pth", "results.json"):
         (folder / name).unlink()

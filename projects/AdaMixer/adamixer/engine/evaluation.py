@@ -71,15 +71,3 @@ class Evaluation:
         self.threshold = best_threshold(self.matches)
         self.evaluator.reset()  # pycocotools' objects are too large to keep while training
         return known
-
-    def conditions(self) -> str:
-        test, extras = self.cfg.test, ""
-        if test.second_look:
-            extras += ", with the second look"
-        if test.score_threshold:
-            extras += f", without detections below {test.score_threshold}"
-        source = self.cfg.data.root or self.cfg.data.val or "COCO"
-        return (
-            f"Scored on {len(self.data.val):,} images of {source} at "
-            f"{test.min_size}/{test.max_size} px{extras}. Figures are in percent."
-        )

@@ -18,13 +18,13 @@ from ..data.mapper import Mapper
 from ..devices import choose_device
 from ..errors import Interrupted, UserError
 from ..files import write_json
-from ..report import write_report
 from .derived import derive_settings
 from .distributed import on_main
 from .evaluation import Evaluation
 from .folder import RunFolder
 from .hooks import Evaluate, LogProgress, Save, WriteMetrics
 from .logs import start_logging
+from .reporting import report_evaluation, report_training
 from .resuming import check_same_run, run_identity
 from .trainer import Trainer
 
@@ -42,11 +42,7 @@ def evaluate(cfg: DictConfig, checkpoint: Checkpoint) -> dict[str, float]:
         cfg.model.classification.num_classes = len(data.class_names)
     evaluation = Evaluation(cfg, data, checkpoint.class_names or data.class_names)
     scores = evaluation(trained_model(cfg, checkpoint).to(choose_device(cfg.train.device)))
-    held = "no score threshold"
-    if checkpoint.threshold is not None:
-        held = f"the score threshold {checkpoint.threshold}"
-    note = f"These weights hold {held}, and evaluation does not change that."
-    _report(folder, checkpoint.source, [note], evaluation)
+    report_evaluation(folder, checkpoint, evaluation)
     return scores
 
 
@@ -147,43 +143,4 @@ def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> Non
     # The last step is always evaluated by the process that gets here, also after resuming.
     on_main(lambda: (scoring.scored() if scoring else snapshot()).save(folder.final))
     logger.info(f"Saved {folder.final}.")
-    early = ", where the run stopped early" if trainer.progress < 1 else ""
-    weights = f"{folder.final}, after step {trainer.steps:,}{early}"
-    _report(folder, weights, _run_notes(folder, scoring), scoring.evaluation if scoring else None)
-
-
-def _run_notes(folder: RunFolder, scoring: Evaluate | None) -> list[str]:
-    if scoring is None:
-        return ["This run did not evaluate. Add --eval-only to its command for the full report."]
-    notes = []
-    if scoring.evaluation.threshold is not None:
-        notes.append("The weights hold the best-F1 threshold below; predict uses it by default.")
-    if scoring.state["best"] > scoring.evaluation.scores.get("AP", 0):
-        notes.append(
-            f"{folder.best.name} is better, with AP {scoring.state['best']:.1f}. For its report, "
-            "run --eval-only with it as train.init_checkpoint."
-        )
-    return notes
-
-
-def _report(folder: RunFolder, weights: str, notes: list[str], scored: Evaluation | None) -> None:
-    """Comes last, and cannot fail a job whose weights and results are saved."""
-    if not comm.is_main_process():
-        return
-    try:
-        folder.report.unlink(missing_ok=True)  # an old one would pass for these weights'
-        write_report(
-            folder.report,
-            weights=weights,
-            notes=[scored.conditions(), *notes] if scored else notes,
-            metrics=folder.metrics,
-            scores=scored.scores if scored else {},
-            matches=scored.matches if scored else None,
-            records=scored.data.val if scored else [],
-        )
-    except Exception as error:
-        logger.warning(
-            f"All else is saved, but there is no report: {type(error).__name__}: {error}"
-        )
-    else:
-        logger.info(f"Open {folder.report} in a browser.")
+    report_training(folder, trainer, scoring)
