@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import struct
 import tracemalloc
@@ -13,10 +14,11 @@ from PIL import Image
 
 from adamixer import predictor_config
 from adamixer.cli import main
-from adamixer.commands import predict as command
+from adamixer.commands import predict_job
 from adamixer.data.media import find_media
 from adamixer.data.video import Video, writing_video
 from adamixer.visualize.drawing import class_color, draw_boxes
+from support import ROOT
 from tiny_checkpoints import IDS, NAMES, noise, save_checkpoint
 
 
@@ -240,14 +242,14 @@ def test_a_video_that_states_its_length_by_a_clock_is_whole(tmp_path):
 
 
 def test_a_videos_frames_are_not_kept(predict, monkeypatch):
-    frame, used, draw = noise(360, 480), [], command.draw_detections
+    frame, used, draw = noise(360, 480), [], predict_job.draw_detections
 
     def watched(*arguments):
         tracemalloc.start()  # from the first frame on
         used.append(tracemalloc.get_traced_memory()[0])
         return draw(*arguments)
 
-    monkeypatch.setattr(command, "draw_detections", watched)
+    monkeypatch.setattr(predict_job, "draw_detections", watched)
     try:
         predict(film("a.avi", [frame] * 12))
     finally:
@@ -257,7 +259,7 @@ def test_a_videos_frames_are_not_kept(predict, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_what_was_done(predict, monkeypatch, number):
-    calls, draw = [], command.draw_detections
+    calls, draw = [], predict_job.draw_detections
 
     def interrupted(*arguments):
         calls.append(1)
@@ -265,7 +267,7 @@ def test_an_interrupt_keeps_what_was_done(predict, monkeypatch, number):
             signal.raise_signal(number)
         return draw(*arguments)
 
-    monkeypatch.setattr(command, "draw_detections", interrupted)
+    monkeypatch.setattr(predict_job, "draw_detections", interrupted)
     inputs = picture("a.png"), film("a.avi", [noise()] * 5)
     # A job in the background inherits SIGINT as ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -295,3 +297,14 @@ def test_with_no_weights_detr_finds_cocos_objects(real_data, tmp_path):
     assert main(["predict", str(photo), f"--output={tmp_path}", "test.min_size=400"]) == 0
     found = results(tmp_path)["images"][0]["detections"]
     assert {("cat", 17), ("tv", 72)} <= {(d["class_name"], d["category_id"]) for d in found}
+
+
+@pytest.mark.slow
+def test_the_manuals_python_examples_agree(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photo.jpg").write_bytes((real_data / "coco/val2017/000000025560.jpg").read_bytes())
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/inference.md").read_text(), re.S)
+    ours, stock = {}, {}
+    for example, ran in zip(examples, (ours, stock), strict=True):
+        exec(example, ran)
+    assert ours["names"] == stock["names"] and ("cat", 17) in zip(ours["names"], ours["ids"])
