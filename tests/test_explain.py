@@ -137,3 +137,13 @@ def test_the_command_follows_one_class(run, capsys):
         run("--class=script")
     with pytest.raises(SystemExit, match="takes one image"):
         run("other.png")
+
+
+def test_a_second_run_leaves_none_of_the_firsts_pictures(run, monkeypatch):
+    monkeypatch.setattr("adamixer.commands.explain.draw_stages", lambda *_: Image.new("L", (9, 9)))
+    save_checkpoint(Path("tiny.pth"), threshold=0.0)
+    assert run("--top=3", "test.second_look=True") == 0
+    Path("$é^$.png.stages-3.png").write_text("the user's own, now")
+    assert run("--top=1") == 0
+    left = {path.name.split(".")[2] for path in Path().glob("$é^$.png.*.png")}
+    assert left == {"detections", "stages-1", "stages-3"}

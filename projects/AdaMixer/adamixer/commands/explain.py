@@ -11,6 +11,7 @@ examples:
 
 import argparse
 import difflib
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from ..visualize.trace import Trace, explain
 from .predict import add_shared_arguments
 
 Pictures = dict[str, tuple[str, Callable[[], Image.Image]]]  # name -> caption, and how to draw it
+_OPTIONAL = r"(window-)?stages-\d+|second-pass|graph|second-look"  # not drawn by every run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +55,10 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"The model has no class {args.class_name!r}. Did you mean {near[0]!r}?")
 
     pictures = _pictures(predictor, args.image, args.top, args.class_name)
-    files = {f"{Path(args.image).name}.{name}.png": value for name, value in pictures.items()}
+    stem = Path(args.image).name
+    files = {f"{stem}.{name}.png": value for name, value in pictures.items()}
     output.reserve(files, [args.image])
+    output.discard(rf"{re.escape(stem)}\.({_OPTIONAL})\.png")  # they would pass for this run's
     for file, (caption, draw) in files.items():
         output.save(file, draw())
         print(f"{output.path / file}: {caption}", flush=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -65,3 +66,9 @@ class OutputFolder:
             else:
                 picture.save(file, "JPEG", quality=92, subsampling=0)
         self.record(self.path / name)
+
+    def discard(self, pattern: str) -> None:
+        """Remove what earlier runs wrote under names that match, if it is still as they left it."""
+        for file in self.path.iterdir():
+            if re.fullmatch(pattern, file.name) and self.wrote(file):
+                file.unlink()
