@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import sparse
 
 from ..data import read_image
-from .drawing import draw_boxes, plain
+from .drawing import draw_boxes, plain, short
 
 _MAX_CLASSES = 80  # the most frequent ones: more cannot be read in a picture
 _SAMPLES, _COLUMNS, _SAMPLE_SIZE = 12, 3, 640
@@ -23,7 +23,7 @@ def draw_dataset(splits: Splits, class_names: list[str], folder: Path) -> list[P
     records = [record for split in splits.values() for record in split]
     counts = boxes_per_class(records)
     shown = sorted(range(len(class_names)), key=lambda index: -counts[index])[:_MAX_CLASSES]
-    labels = [_label(class_names[index]) for index in shown]
+    labels = [plain(short(class_names[index])) for index in shown]
     figures = {
         "samples.png": _samples(records, class_names),
         "class_counts.png": _class_counts(splits, shown, labels),
@@ -48,11 +48,6 @@ def cooccurrence(records: list[dict], num_classes: int, shown: list[int]) -> np.
     return together / np.maximum(together.diagonal(), 1)[:, None]
 
 
-def _label(text: str) -> str:
-    text = text.encode(errors="replace").decode()  # a file's name need not be valid Unicode
-    return plain(text if len(text) <= 40 else f"{text[:22]}…{text[-17:]}")
-
-
 def _samples(records: list[dict], class_names: list[str]) -> Figure:
     labelled = [record for record in records if record["annotations"]]
     chosen = labelled[:: max(len(labelled) // _SAMPLES, 1)][:_SAMPLES]
@@ -70,7 +65,7 @@ def _samples(records: list[dict], class_names: list[str]) -> Figure:
         classes = [box["category_id"] for box in record["annotations"]]
         axes = figure.add_subplot(rows, _COLUMNS, position)
         axes.imshow(draw_boxes(image, boxes, [class_names[index] for index in classes], classes))
-        axes.set_title(_label(Path(record["file_name"]).name))
+        axes.set_title(plain(short(Path(record["file_name"]).name)))
         axes.set_axis_off()
     return figure
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 _GOLDEN_RATIO = 0.618034
-_LONGEST_NAME = 40
+_HEAD, _TAIL = 22, 17  # the characters that a long name keeps
 
 
 def class_color(index: int) -> tuple[float, float, float]:
@@ -39,9 +39,9 @@ def printable(text: str) -> str:
 
 
 def short(name: str) -> str:
-    """A class name on one line, and of a length that fits a label."""
+    """A name on one line that fits a label. Its end stays, since names often differ only there."""
     name = " ".join(printable(name).split())
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    return name if len(name) <= _HEAD + 1 + _TAIL else f"{name[:_HEAD]}…{name[-_TAIL:]}"
 
 
 def draw_detections(
