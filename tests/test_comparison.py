@@ -83,6 +83,7 @@ def test_the_command(shapes, trained, tmp_path, capsys):
         ("[", "not JSON"),
         ("[]", "no list"),
         ('[{"image_id": 1}]', "needs image_id"),
+        (json.dumps([{**truth[0], "score": 10**400}]), "needs image_id"),
         (json.dumps([{**truth[0], "score": 1, "image_id": 77}]), "image 77"),
     ]:
         perfect.write_text(text)

@@ -30,5 +30,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False)
     with replacing(path) as file:
-        file.write(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
+        # A file's name need not be valid Unicode. Python's escape for that is JSON's too.
+        file.write(text.encode(errors="backslashreplace"))

@@ -66,7 +66,7 @@ def read_detections(path: Path, truth: COCO) -> list[dict]:
         try:
             image, category = str(item["image_id"]), str(item["category_id"])
             x, y, width, height, score = map(float, [*item["bbox"], item["score"]])
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             needs = "image_id, category_id, score, and a bbox of four numbers"
             raise UserError(f"{where} needs {needs}.") from error
         if not math.isfinite(x + y + width + height + score):

@@ -25,8 +25,7 @@ class Data:
     category_ids: list[int]  # the user's own, by class index
     train: list[dict]
     val: list[dict]
-    train_name: str  # in DatasetCatalog; empty when not training
-    val_name: str
+    val_name: str  # in DatasetCatalog
     made_split: dict[str, list[str]] | None  # file names, if the validation split was held out
     max_objects: int  # in one image
 
@@ -100,7 +99,6 @@ def prepare_data(root: str | None, train: str | None, val: str | None, *, traini
         category_ids=list(classes.values()),
         train=records.get("train", []),
         val=records["val"],
-        train_name=names.get("train", ""),
         val_name=names["val"],
         made_split=made_split,
         max_objects=max(len(r["annotations"]) for split in records.values() for r in split),

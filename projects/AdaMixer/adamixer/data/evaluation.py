@@ -4,8 +4,8 @@ import contextlib
 import io
 import json
 import logging
-import os
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..errors import UserError
+from ..files import replacing
 from .catalog import prepare_data
 
 
@@ -111,9 +112,8 @@ class DetectionEvaluator(COCOEvaluator):
             if (class_id := self._category_ids[result["category_id"]]) is not None
         ]
         if self._output_dir:
-            os.makedirs(self._output_dir, exist_ok=True)
-            with open(os.path.join(self._output_dir, "coco_instances_results.json"), "w") as file:
-                file.write(json.dumps(results))
+            with replacing(Path(self._output_dir, "coco_instances_results.json")) as file:
+                file.write(json.dumps(results).encode())
         truth = self._coco_api
         names = [truth.cats[class_id]["name"] for class_id in sorted(truth.cats)]
         self.scored = self._score(results, list(by_image or truth.imgs))
