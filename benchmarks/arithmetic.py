@@ -12,9 +12,11 @@ from adamixer.speed import reuse_freed_memory
 from adamixer.speed.layers import ConstantLinear, FusedConv
 
 
-def count(queries: int, size: tuple[int, int], training: bool = False) -> tuple[int, int]:
-    """AdaMixer-R50's parameters, and its multiply-adds for one image."""
-    cfg = get_config("adamixer/r50_1x", [f"model.queries.count={queries}"])
+def count(
+    queries: int, size: tuple[int, int], training: bool = False, config: str = "adamixer/r50_1x"
+) -> tuple[int, int]:
+    """An AdaMixer's parameters, and its multiply-adds for one image."""
+    cfg = get_config(config, [f"model.queries.count={queries}"])
     with torch.device("meta"):
         model = build(cfg.model)
         images, sizes = torch.empty(1, 3, *size), torch.empty(1, 2)

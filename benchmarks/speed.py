@@ -145,13 +145,15 @@ def sampling(args: argparse.Namespace) -> None:
 
 def scaling(args: argparse.Namespace) -> None:
     entries, notes = {}, {}
-    papers = {(100, c.SIZE): "; the paper: 104 G", (300, c.SIZE): "; the paper: 132 G"}
-    for queries, size in [(100, c.SIZE), (300, c.SIZE), (1000, c.SIZE), (100, (2528, 3840))]:
-        name = f"{queries} queries, {size[0]}x{size[1]}"
-        entries[name] = ours(args, R50, f"model.queries.count={queries}", size=size)
-        parameters, work = arithmetic.count(queries, size)
+    papers = {(R50, 100, c.SIZE): "; the paper: 104 G", (R50, 300, c.SIZE): "; the paper: 132 G"}
+    cases = [(R50, queries, c.SIZE) for queries in (100, 300, 1000)]
+    cases += [(R50, 100, (2528, 3840)), ("adamixer/r50_plus", 100, c.SIZE)]
+    for config, queries, size in cases:
+        name = f"{config}, {queries} queries, {size[0]}x{size[1]}"
+        entries[name] = ours(args, config, f"model.queries.count={queries}", size=size)
+        parameters, work = arithmetic.count(queries, size, config=config)
         counted = f"{parameters / 1e6:.1f}M parameters, {work / 1e9:.0f} G multiply-adds"
-        notes[name] = counted + papers.get((queries, size), "")
+        notes[name] = counted + papers.get((config, queries, size), "")
     race("Scaling, fp32", entries, args, notes)
 
 

@@ -18,6 +18,8 @@ def test_each_command_has_help(command, capsys):
     [
         ("train.epoch=2", "Did you mean train.epochs"),
         ("train.device=gpu", "auto, cpu or cuda"),
+        ("train.device=mps", "auto, cpu or cuda"),
+        ("train.lr_factors={backbon: 0.1}", "no module has that name"),
         ("train.init_checkpoint=absent.pth", "no weights at absent.pth"),
         ("train.backbone_weights=absent.pth", "imagenet, random or a file"),
         ("data.root=absent", "absent"),
@@ -38,3 +40,12 @@ def test_the_demo_writes_scores_and_pictures_and_can_be_repeated(tmp_path, capsy
         assert str(tmp_path / "detections") in capsys.readouterr().out
     assert len(list(tmp_path.glob("detections/*.png"))) == 2
     assert "AP50" in json.loads((tmp_path / "results.json").read_text())["bbox"]
+
+
+def test_a_fine_tunes_own_command_does_not_score_its_starting_weights(tiny, trained, tmp_path):
+    command = [*tiny, f"train.init_checkpoint={trained / 'model_final.pth'}", "train.max_iter=1"]
+    train(*command)
+    with pytest.raises(SystemExit, match=r"started from .* Add --resume"):
+        train(*command, "--eval-only")
+    train(*command, "--eval-only", "--resume")
+    train(*command, "--eval-only", f"train.output_dir={tmp_path / 'other'}")

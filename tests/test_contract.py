@@ -10,6 +10,7 @@ from detectron2.utils.events import EventStorage
 from adamixer.assembly import describe
 from adamixer.checkpoints import Checkpoint, trusted_config
 from adamixer.config import build, get_config, plain, shipped_configs
+from adamixer.engine.derived import derive_settings
 from adamixer.engine.optimizer import build_optimizer
 from adamixer.engine.schedule import Schedule
 from support import ROOT, sample
@@ -32,7 +33,7 @@ SMALL = ["model.decoder.stages=2", "model.backbone.name=test_resnet", "model.que
 CASES = [
     *((name, [], []) for name in shipped_configs()),
     *(("adamixer/r50_1x", overrides, SMALL) for overrides in ABLATIONS),
-    *(("adamixer/demo", [f"model.backbone.name={name}"], []) for name in BACKBONES),
+    *(("adamixer/r18_small", [f"model.backbone.name={name}"], []) for name in BACKBONES),
 ]
 STEPPED = set()
 
@@ -46,6 +47,8 @@ def test_the_docs_list_every_ablation():
 )
 def test_builds_trains_and_predicts(name, overrides, shrink):
     cfg = get_config(name, overrides)
+    box = {"bbox": [0, 0, 50, 50], "bbox_mode": 1, "category_id": 0}
+    derive_settings(cfg, [{"width": 640, "height": 480, "annotations": [box]}])
     with torch.device("meta"):
         full_size = build(cfg.model)
     assert sum(p.numel() for p in full_size.parameters()) > 1e6
@@ -70,7 +73,7 @@ def step_and_predict(cfg):
     inputs = [sample(64, 90), sample(70, 64, boxes=[], classes=[])]
     with EventStorage():
         losses = model(inputs)
-    assert set(losses) == {"loss_class", "loss_l1", "loss_giou"}
+    assert set(losses) >= {"loss_class", "loss_l1", "loss_giou"}
     sum(losses.values()).backward()
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     # A parameter without a gradient would stall training on several processes.

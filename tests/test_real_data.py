@@ -44,9 +44,9 @@ def test_the_papers_model_trains_evaluates_and_predicts_on_coco(real_data, tmp_p
 
 def test_bccd_trains_from_its_root_alone(real_data, tmp_path):
     settings = [f"data.root={real_data / 'bccd'}", f"train.output_dir={tmp_path}", "train.epochs=1"]
-    train("--config-file=adamixer/r18_small", *settings, "model.backbone.name=resnet18.a1_in1k")
+    train("--config-file=adamixer/r18_quick", *settings, "model.backbone.name=resnet18.a1_in1k")
     results = json.loads((tmp_path / "results.json").read_text())["bbox"]
-    assert {"AP-RBC", "AP-WBC", "AP-Platelets"} < set(results) and results["AP50"] > 1
+    assert {"AP-RBC", "AP-WBC", "AP-Platelets"} < set(results) and results["AP50"] > 10
     assert "205 images" in (tmp_path / "log.txt").read_text()
 
 

@@ -10,7 +10,8 @@ from ..common.defaults import data, optimizer, test, train
 from ..common.proposed import model
 
 model.backbone.name = "resnet18.tv_in1k"
-model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=16, out_points=16)
+model.backbone.levels = 3
+model.decoder.update(dim=128, stages=1, heads=4, hidden=512, in_points=36, mixing=["channel"])
 
 # None: the training data decides.
 model.queries.count = None
@@ -21,10 +22,10 @@ data.augmentations = [
         short_edge_length="${....test.min_size}", max_size="${....test.max_size}"
     ),
     L(T.RandomFlip)(prob=0.5),
-    L(RandomZoom)(most=1.25),
+    L(RandomZoom)(most=1.0),
 ]
 
-train.update(epochs=24, batch_size=4, images_per_pass=4, base_lr=6e-4, base_batch_size=4)
+train.update(epochs=24, batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4)
 train.update(warmup_steps=50, evaluations=4, ema_decay=0.99)
-train.lr_factors.backbone = 0.3
+train.lr_factors = dict(backbone=0.1, decoder=0.5, output=0.7, generator=0.1)
 lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.05)

@@ -3,7 +3,7 @@
 from detectron2.config import LazyCall as L
 
 from adamixer.modeling import ProposedQueries
-from adamixer.objectives import IoUAware, ProposalLoss
+from adamixer.objectives import IoUAware, OverlapLoss, ProposalLoss
 
 from .adamixer import model
 
@@ -14,12 +14,14 @@ model.queries = L(ProposedQueries)(
     dim="${..decoder.dim}",
     hidden=128,
     levels=3,
-    overlap=0.7,
-    prior=True,
+    voting=True,
 )
-model.decoder.shared = True
+model.decoder.update(shared=True, correcting=True, reach=1.3, depth=-3.0)
 model.classification = L(IoUAware)(num_classes=80, gamma=1.5)
-model.objective.classification = "${...classification}"
+model.objective.classification = "${....classification}"
+model.objective = L(OverlapLoss)(
+    objective=model.objective, least_iou=0.4, class_weight=2.0, giou_weight=6.0
+)
 model.objective = L(ProposalLoss)(
-    objective=model.objective, positives=6, class_weight=4.0, giou_weight=8.0
+    objective=model.objective, positives=6, class_weight=4.0, giou_weight=12.0, balance=0.7
 )

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from .checkpoints import Checkpoint, load_backbone, load_weights, read_checkpoint, trusted_config
 from .config import build, differences, get_config, plain
+from .config.checks import check_sizes
 from .config.overrides import leaves
 from .errors import UserError
 from .modeling import Detector
@@ -72,7 +73,7 @@ def _take_derived(cfg: DictConfig, checkpoint: Checkpoint) -> None:
             if not isinstance(stored, int):
                 raise UserError(f"Set {key}: neither the config nor {checkpoint.source} has it.")
             OmegaConf.update(cfg, key, stored)
-    cfg.test.max_size = max(cfg.test.min_size, cfg.test.max_size)
+    check_sizes(cfg)
 
 
 def _require_same_model(model: dict[str, Any], checkpoint: Checkpoint) -> None:

@@ -1,6 +1,7 @@
 """Choosing a device and a precision that this machine really has."""
 
 import logging
+import re
 
 import torch
 
@@ -14,10 +15,9 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise UserError(f"train.device is auto, cpu or cuda, not {name!r}.") from error
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise UserError(f"train.device is auto, cpu or cuda, not {name!r}.")
+    device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"The device is {name}, but PyTorch finds no such GPU.")
     return device

@@ -1,7 +1,7 @@
 """Train or evaluate a detector.
 
 examples:
-  --config-file adamixer/r18_small data.root=my_data train.max_minutes=10
+  --config-file adamixer/r18_quick data.root=my_data train.max_minutes=10
   --config-file adamixer/r50_1x --num-gpus 8
   --eval-only train.init_checkpoint=output/model_best.pth data.root=my_data
 
@@ -89,6 +89,11 @@ def _weights_to_score(args: argparse.Namespace) -> str | None:
     if args.resume:
         latest = folder.checkpoints()[-1:] or [folder.final]
         return str(latest[0])
+    if train.init_checkpoint and train.init_checkpoint == folder.started_from():
+        raise UserError(
+            f"The run in {folder.path} started from {train.init_checkpoint}. Add --resume to score "
+            "the run's own weights, or give another train.output_dir to score the starting ones."
+        )
     return train.init_checkpoint or (str(folder.final) if folder.final.exists() else None)
 
 

@@ -78,6 +78,10 @@ def check_config(cfg: DictConfig, defaults: DictConfig) -> None:
         raise UserError(f"Give the run's length as one of {', '.join(LENGTHS)}.")
     if cfg.train.patience and not (cfg.train.evaluations or cfg.train.eval_period):
         raise UserError("train.patience needs evaluations, but train.evaluations is 0.")
+    check_sizes(cfg)
+
+
+def check_sizes(cfg: DictConfig) -> None:
     if (cfg.test.min_size or 0) > (cfg.test.max_size or math.inf):
         raise UserError(
             f"test.min_size, {cfg.test.min_size}, is above test.max_size, {cfg.test.max_size}."

@@ -22,7 +22,8 @@ class Mapper:
 
     def __init__(self, augmentations: Sequence[transforms.Augmentation], training: bool) -> None:
         steps = list(augmentations)
-        self.resize = steps.pop(0) if training and steps and _is_one_size(steps[0]) else None
+        remembers = training and steps and resizes_to_one_size(steps[0])
+        self.resize = steps.pop(0) if remembers else None
         self.augment = transforms.AugmentationList(steps)
         self.training = training
         self.remembered: dict[Any, tuple[np.ndarray, transforms.Transform]] = {}
@@ -60,6 +61,6 @@ class Mapper:
         return mapped
 
 
-def _is_one_size(augmentation: Any) -> bool:
+def resizes_to_one_size(augmentation: Any) -> bool:
     resizes = isinstance(augmentation, transforms.ResizeShortestEdge)
     return resizes and len(set(augmentation.short_edge_length)) == 1

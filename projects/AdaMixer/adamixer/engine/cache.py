@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from ..config import build, plain
+from ..data.mapper import resizes_to_one_size
 from ..errors import UserError
 from ..files import replacing
 from ..modeling import Detector
@@ -86,11 +87,10 @@ class FeatureCache:
 
 
 def _has_few_outcomes(augmentation: transforms.Augmentation) -> bool:
-    if isinstance(augmentation, transforms.ResizeShortestEdge):
-        return len(set(augmentation.short_edge_length)) == 1
     if isinstance(augmentation, transforms.RandomApply):
         return augmentation.prob == 0
-    return isinstance(augmentation, transforms.RandomFlip | transforms.Resize)
+    flips_or_stretches = isinstance(augmentation, transforms.RandomFlip | transforms.Resize)
+    return flips_or_stretches or resizes_to_one_size(augmentation)
 
 
 def _digest(settings: list, tensors: list[Tensor]) -> str:

@@ -9,9 +9,9 @@ from omegaconf import DictConfig
 
 logger = logging.getLogger(__name__)
 
-SMALL_OBJECT = 24  # pixels across, after resizing
+SMALL_OBJECT = 24  # pixels across: shrink images no further than this
+TINY_OBJECT = 16  # and enlarge them to reach this
 PIXELS = (160 * 160, 512 * 512)  # of a typical image, after resizing
-LARGEST_ZOOM = 2
 QUERIES = (30, 900)
 
 
@@ -51,11 +51,11 @@ def short_side(records: list[dict]) -> int:
     small = shares[order[np.searchsorted(weights[order].cumsum(), 0.2 * weights.sum())]]
 
     least, most = np.sqrt(np.array(PIXELS) / np.median(sides[:, 1] / sides[:, 0]))
-    side = max(min(SMALL_OBJECT / small, most, LARGEST_ZOOM * np.median(sides[:, 0])), least)
-    return max(32 * round(side / 32), 32)
+    side = np.clip(np.median(sides[:, 0]), TINY_OBJECT / small, SMALL_OBJECT / small)
+    return max(32 * round(np.clip(side, least, most) / 32), 32)
 
 
 def long_side(records: list[dict], short: int) -> int:
-    """Enough for nine images in ten. The few longer ones shrink to fit."""
+    """Enough for an image twice as long as it is high, and for nine in ten of these."""
     sides = np.sort([(record["width"], record["height"]) for record in records])
-    return 32 * math.ceil(short * np.quantile(sides[:, 1] / sides[:, 0], 0.9) / 32)
+    return 32 * math.ceil(short * max(np.quantile(sides[:, 1] / sides[:, 0], 0.9), 2) / 32)

@@ -25,6 +25,7 @@ class RunFolder:
         self.path = Path(path)
         self.final = self.path / "model_final.pth"
         self.best = self.path / "model_best.pth"
+        self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
         self.log = self.path / "log.txt"
@@ -35,6 +36,12 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         return bool(self.checkpoints() or any(self.path.glob("model_*.pth")))
+
+    def started_from(self) -> str | None:
+        """The `train.init_checkpoint` of the run here, if there is one."""
+        if not (self.holds_run() and self.config.exists()):
+            return None
+        return yaml.safe_load(self.config.read_bytes())["train"]["init_checkpoint"]
 
     def create(self) -> None:
         try:
@@ -72,7 +79,7 @@ class RunFolder:
         return next(reversed(self.checkpoints()), None)
 
     def save_config(self, cfg: DictConfig) -> None:
-        with replacing(self.path / "config.yaml") as file:
+        with replacing(self.config) as file:
             # Parts are built in the order of their keys, so sorting would change their seeds.
             text = yaml.safe_dump(plain(cfg, resolve=False), allow_unicode=True, sort_keys=False)
             file.write(text.encode())

@@ -9,7 +9,8 @@ from ..errors import UserError
 from ..structures import Cells, Classification, Features, Queries
 from .layers import classifier, linear, require_multiple, zero_linear
 
-CANDIDATES = 8  # for each query
+FADING_IOU = 0.7  # at this overlap with a better guess, a guess keeps 1 / e of its score
+VOTING_IOU = 0.6  # guesses that overlap more than this agree
 NO_CELL = -2.0  # a score that ranks below every real one
 CELL_BOX = 4  # a cell's first guess, in strides
 LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
@@ -18,32 +19,38 @@ LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
 class ProposedQueries(nn.Module):
     """Every cell of the `levels` coarsest maps guesses a class and a box. The best become queries.
 
-    A guess that overlaps a better one by more than `overlap` goes to the back of the line. The
-    decoder settles the duplicates that remain, so its results need no NMS.
+    A guess loses score by its overlap with a better one. The decoder starts from those scores and
+    corrects them under one-to-one matching, so its results need no NMS.
+
+    Args:
+        count: no weights depend on it. Training derives None from its data; elsewhere it is 100.
+        voting: a query's box is the mean of the guesses that agree with its own.
     """
 
     def __init__(
         self,
         *,
         classification: Classification,
-        count: int,
+        count: int | None,
         dim: int,
         hidden: int = 128,
         levels: int = 3,
-        overlap: float = 0.7,
-        prior: bool = True,
+        voting: bool = True,
     ) -> None:
         super().__init__()
+        count = 100 if count is None else count
+        if classification.width != classification.num_classes:
+            raise UserError("Proposed queries need sigmoid scores, with no background class.")
         if count < 1:
             raise UserError(f"A detector needs at least one query, not {count}.")
         require_multiple(hidden, 4, "the dense head's groups")
-        self.count, self.levels, self.overlap, self.prior = count, levels, overlap, prior
+        self.count, self.levels, self.voting = count, levels, voting
         self.tower = nn.Sequential(
             nn.Conv2d(dim, hidden, 3, padding=1), nn.GroupNorm(4, hidden), nn.ReLU()
         )
         self.classifier = classifier(hidden, classification)
         nn.init.normal_(self.classifier.weight, std=0.01)
-        self.box = zero_linear(hidden, 4)
+        self.box_update = zero_linear(hidden, 4)
         self.content = nn.Sequential(linear(hidden, dim), nn.LayerNorm(dim))
 
     def forward(self, features: Features) -> Queries:
@@ -52,35 +59,45 @@ class ProposedQueries(nn.Module):
         grid = torch.cat([_grid(level, stride) for level, stride in zip(maps, strides)])
         centres, steps = grid[:, :2], grid[:, 2:]
 
-        delta = self.box(x).float()
+        delta = self.box_update(x).float()
         middle = centres + delta[..., :2] * steps
         half = CELL_BOX / 2 * steps * delta[..., 2:].clamp(-LARGEST_GROWTH, LARGEST_GROWTH).exp()
         boxes = torch.cat([middle - half, middle + half], -1)
         cells = Cells(self.classifier(x).float(), boxes, centres, steps[:, 0])
 
         inside = (centres - steps / 2 < features.sizes[:, None]).all(-1)  # not wholly in padding
-        scores = cells.logits.detach().amax(-1).sigmoid().masked_fill(~inside, NO_CELL)
-        chosen = distinct_best(scores, boxes.detach(), self.count, self.overlap)
-        return Queries(
-            self.content(_take(x, chosen)),
-            _take(boxes.detach(), chosen),
-            _take(cells.logits.detach(), chosen) if self.prior else None,
-            cells,
-        )
+        probabilities = cells.logits.detach().sigmoid()
+        scores = probabilities.amax(-1).masked_fill(~inside, NO_CELL)
+        chosen, kept, starts = distinct_best(scores, boxes.detach(), self.count, self.voting)
+        logits = (_take(probabilities, chosen) * kept[..., None]).logit(1e-5)
+        return Queries(self.content(_take(x, chosen)), starts, logits, cells)
 
 
-def distinct_best(scores: Tensor, boxes: Tensor, count: int, overlap: float) -> Tensor:
-    """Scores from 0 to 1 [B, L] and boxes [B, L, 4] -> indices [B, count].
+def distinct_best(
+    scores: Tensor, boxes: Tensor, count: int, voting: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Scores from 0 to 1 [B, L] and boxes [B, L, 4] -> the `count` best guesses that differ.
 
     Unlike greedy NMS this has no loop and one output shape, so it exports and never waits for a
     GPU. With fewer cells than `count`, the first cell fills the rest.
+
+    Returns:
+        Their indices [B, N], the share of its score that each keeps [B, N], and boxes [B, N, 4].
     """
-    candidates = CANDIDATES * count
+    candidates = 3 * count + 250  # several cells guess each object, and their IoUs cost the square
     best, index = F.pad(scores, (0, candidates), value=NO_CELL).topk(candidates)
-    index = index * (best >= 0)
+    real = best >= 0
+    index = index * real
     found = _take(boxes, index)
-    covered = iou(found[:, :, None], found[:, None]).triu(1).amax(1) > overlap
-    return index.gather(1, (best - covered.float()).topk(count).indices)
+    overlaps = iou(found[:, :, None], found[:, None])
+    kept = (-((overlaps.triu(1).amax(1) / FADING_IOU) ** 4)).exp() * real
+    order = (best * kept).topk(count).indices
+    starts = _take(found, order)
+    if voting:
+        votes = (_take(overlaps, order) > VOTING_IOU) * ((best * real)[:, None] ** 2 + 1e-12)
+        # Not a matrix product, which mixed precision would round.
+        starts = (votes[..., None] * found[:, None]).sum(2) / votes.sum(-1, keepdim=True)
+    return index.gather(1, order), kept.gather(1, order), starts
 
 
 def _take(values: Tensor, index: Tensor) -> Tensor:

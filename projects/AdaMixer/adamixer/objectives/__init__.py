@@ -1,7 +1,15 @@
 """What detectors are trained on. A checkpoint's config may name the classes exported here."""
 
 from .classification import IoUAware, SigmoidFocal, SoftmaxWithBackground
+from .overlap_loss import OverlapLoss
 from .proposal_loss import ProposalLoss
 from .set_loss import SetLoss
 
-__all__ = ["IoUAware", "ProposalLoss", "SetLoss", "SigmoidFocal", "SoftmaxWithBackground"]
+__all__ = [
+    "IoUAware",
+    "OverlapLoss",
+    "ProposalLoss",
+    "SetLoss",
+    "SigmoidFocal",
+    "SoftmaxWithBackground",
+]

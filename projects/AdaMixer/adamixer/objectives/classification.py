@@ -49,9 +49,17 @@ class IoUAware(SigmoidFocal):
     ) -> Tensor:
         positive = labels[..., None] == torch.arange(self.width, device=labels.device)
         targets = positive * ious[..., None] ** self.gamma
-        weights = torch.where(positive, 1.0, logits.detach().sigmoid() ** self.gamma)
-        losses = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
+        losses = quality_loss(logits, targets, positive.any(-1), self.gamma)
         return losses.flatten(1).sum(1) / max(matches, 1)
+
+
+def quality_loss(logits: Tensor, targets: Tensor, on_object: Tensor, gamma: float) -> Tensor:
+    """Cross-entropy with soft targets, [..., K], that discounts easy guesses off any object [...].
+
+    On an object the wrong classes count in full, or similar classes would be slow to tell apart.
+    """
+    weights = torch.where(on_object[..., None], 1.0, logits.detach().sigmoid() ** gamma)
+    return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
 
 
 class SoftmaxWithBackground:

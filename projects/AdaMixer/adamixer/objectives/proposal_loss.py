@@ -10,6 +10,7 @@ from torch import Tensor
 from ..boxes import generalized_iou, iou
 from ..errors import UserError
 from ..structures import Cells, Decoder, Features, Queries
+from .classification import quality_loss
 
 
 class ProposalLoss:
@@ -17,6 +18,10 @@ class ProposalLoss:
 
     Each object trains its `positives` best cells, where matching trains one query. A positive's
     class target is its IoU, so that the best-placed guesses become the queries.
+
+    Args:
+        balance: an object's box loss falls with this power of its class's count in the image,
+            because AP weighs rare classes like common ones.
     """
 
     def __init__(
@@ -25,9 +30,10 @@ class ProposalLoss:
         objective: Callable[..., dict[str, Tensor]],
         positives: int = 6,
         class_weight: float = 4.0,
-        giou_weight: float = 8.0,
+        giou_weight: float = 12.0,
+        balance: float = 0.7,
     ) -> None:
-        self.objective, self.positives = objective, positives
+        self.objective, self.positives, self.balance = objective, positives, balance
         self.class_weight, self.giou_weight = class_weight, giou_weight
 
     def __call__(
@@ -42,6 +48,7 @@ class ProposalLoss:
         if cells is None:
             raise UserError("ProposalLoss needs ProposedQueries as model.queries.")
         device = cells.boxes.device
+        # The empty sum gives the box layer a gradient even when there are no objects.
         wanted, giou = torch.zeros_like(cells.logits), cells.boxes[:, :0].sum()
         for i, target in enumerate(targets):
             if len(target):
@@ -49,12 +56,13 @@ class ProposalLoss:
                 truth = target.gt_boxes.tensor.to(device, non_blocking=True)
                 chosen, kept = assign(cells, i, classes, truth, self.positives)
                 boxes = cells.boxes[i, chosen]
-                giou = giou + (kept * (1 - generalized_iou(boxes, truth))).sum()
+                share = (classes[:, None] == classes).sum(1).float() ** -self.balance
+                share = kept * share / share.mean()
+                giou = giou + (share * (1 - generalized_iou(boxes, truth))).sum()
                 quality = kept * iou(boxes.detach(), truth)
                 wanted[i].index_put_((chosen, classes.expand_as(chosen)), quality, accumulate=True)
 
-        entropy = F.binary_cross_entropy_with_logits(cells.logits, wanted, reduction="none")
-        focal = (entropy * (cells.logits.sigmoid() - wanted) ** 2).sum()
+        focal = quality_loss(cells.logits, wanted, wanted.any(-1), gamma=2).sum()
         total = self.positives * max(sum(counts), 1)
         return {
             **self.objective(decoder, features, queries, targets, counts),

@@ -54,7 +54,13 @@ class Stage(nn.Module):
 
 
 class AdaMixerDecoder(nn.Module):
-    """The defaults are the paper's Table 2. With `shared`, one stage runs `stages` times."""
+    """The defaults are the paper's Table 2.
+
+    Args:
+        shared: one stage's weights serve all `stages`.
+        correcting: a stage's logits are added to those that the queries bring.
+        reach, depth: where the sampling points start; see `SamplingPoints`.
+    """
 
     def __init__(
         self,
@@ -63,11 +69,14 @@ class AdaMixerDecoder(nn.Module):
         dim: int = 256,
         stages: int = 6,
         shared: bool = False,
+        correcting: bool = False,
         heads: int = 8,
         hidden: int = 2048,
         groups: int = 4,
         in_points: int = 32,
         out_points: int = 128,
+        reach: float = 1.0,
+        depth: float = -1.0,
         mixing: Sequence[str] = ("channel", "spatial"),
         adaptive_sampling: bool = True,
         adaptive_mixing: bool = True,
@@ -82,12 +91,12 @@ class AdaMixerDecoder(nn.Module):
         if sampler not in SAMPLERS:
             raise UserError(f"The sampler is one of {', '.join(SAMPLERS)}, not {sampler!r}.")
         self.sampler = sampler
-        self.initial_bias = classification.initial_bias or 0.0
+        self.correcting = correcting
         self.repeats = stages if shared else 1
         self.stages = nn.ModuleList(
             Stage(
                 PositionAwareAttention(dim, heads, sinusoid, iof),
-                SamplingPoints(dim, groups, in_points, adaptive_sampling),
+                SamplingPoints(dim, groups, in_points, adaptive_sampling, reach, depth),
                 AdaptiveMixing(dim, groups, in_points, out_points, mixing, adaptive_mixing),
                 classification,
                 dim,
@@ -95,16 +104,20 @@ class AdaMixerDecoder(nn.Module):
             )
             for _ in range(stages // self.repeats)
         )
+        if correcting:
+            # Random corrections are noise, which a stage silences by ignoring the image for good.
+            for stage in self.stages:
+                stage.classifier = zero_linear(dim, classification.width)
 
     def forward(self, features: Features, queries: Queries) -> Predictions:
+        if self.correcting and queries.logits is None:
+            raise UserError("model.decoder.correcting needs ProposedQueries as model.queries.")
         sample = SAMPLERS[self.sampler](features.maps, features.strides)
         content, xyzr = queries.embeddings, to_xyzr(queries.boxes)
         logits, positions = [], []
         for stage in [*self.stages] * self.repeats:
             # Gradient passes from stage to stage through the content alone.
             content, xyzr, stage_logits = stage(sample, content, xyzr.detach())
-            if queries.logits is not None:
-                stage_logits = stage_logits + queries.logits - self.initial_bias
-            logits.append(stage_logits)
+            logits.append(stage_logits + queries.logits if self.correcting else stage_logits)
             positions.append(xyzr)
         return Predictions(torch.stack(logits), from_xyzr(torch.stack(positions)))

@@ -20,7 +20,7 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
 class ChannelMapper(nn.Module):
     """Brings every level to `dim` channels, then through one GroupNorm that all levels share.
 
-    Every `pyramid` adds each level to the finer ones, and `sum` does only that.
+    The pyramid `sum` adds each level to the finer ones, and has no weights.
     """
 
     def __init__(self, *, dim: int, pyramid: str = "none", groups: int = 32) -> None:
@@ -41,14 +41,20 @@ class ChannelMapper(nn.Module):
 
     def forward(self, features: Features) -> Features:
         maps = [project(level) for project, level in zip(self.projections, features.maps)]
-        if self.pyramid_kind != "none":
-            for i in reversed(range(len(maps) - 1)):
-                maps[i] = maps[i] + F.interpolate(maps[i + 1], maps[i].shape[-2:])
-        return replace(features, maps=[self.norm(level) for level in self.pyramid(maps)])
+        maps = [self.norm(level) for level in self.pyramid(maps)]
+        # After the norm, or the coarsest level's larger values would drown the others.
+        return replace(features, maps=_top_down(maps) if self.pyramid_kind == "sum" else maps)
+
+
+def _top_down(maps: list[Tensor]) -> list[Tensor]:
+    maps = list(maps)
+    for i in reversed(range(len(maps) - 1)):
+        maps[i] = maps[i] + F.interpolate(maps[i + 1], maps[i].shape[-2:])
+    return maps
 
 
 class Pyramid(nn.Module):
-    """FPN's convolutions after the top-down sum, and optionally PAFPN's bottom-up path."""
+    """FPN's top-down path, and optionally PAFPN's bottom-up path."""
 
     def __init__(self, dim: int, levels: int, bottom_up: bool) -> None:
         super().__init__()
@@ -58,7 +64,7 @@ class Pyramid(nn.Module):
         self.smooth_again = nn.ModuleList(_conv(dim, dim, 3) for _ in range(rises))
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        maps = [smooth(level) for smooth, level in zip(self.smooth, maps)]
+        maps = [smooth(level) for smooth, level in zip(self.smooth, _top_down(maps))]
         below = maps[0]
         for i, (shrink, smooth) in enumerate(zip(self.shrink, self.smooth_again), 1):
             below = maps[i] + shrink(below)

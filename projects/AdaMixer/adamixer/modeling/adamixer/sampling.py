@@ -10,9 +10,14 @@ from ..layers import zero_linear
 
 
 class SamplingPoints(nn.Module):
-    """With `adaptive=False` only the bias learns, so all queries share offsets (Table 4a)."""
+    """With `adaptive=False` only the bias learns, so all queries share offsets (Table 4a).
 
-    def __init__(self, dim: int, groups: int, points: int, adaptive: bool) -> None:
+    Points start spread over `reach` times the box, on the level whose cells are 2 ** `depth` boxes.
+    """
+
+    def __init__(
+        self, dim: int, groups: int, points: int, adaptive: bool, reach: float, depth: float
+    ) -> None:
         super().__init__()
         self.shape = (groups, points, 3)
         self.generator = zero_linear(dim, groups * points * 3)
@@ -25,7 +30,8 @@ class SamplingPoints(nn.Module):
             bias[..., :2] = torch.cartesian_prod(centres, centres).flip(-1)
         else:
             bias[..., :2].uniform_(-0.5, 0.5)
-        bias[..., 2] = -1
+        bias[..., :2] *= reach
+        bias[..., 2] = depth
 
     def forward(self, content: Tensor, xyzr: Tensor) -> Tensor:
         """[B, N, D], [B, N, 4] -> (x, y, z) in pixels, [B, N, G, P, 3]."""
