@@ -40,10 +40,8 @@ RUNS = {
     "focal_targets": (1, focal_targets),
     "no_overlap_loss": (1, [f"model.objective.objective.{k}_weight=0" for k in ("class", "giou")]),
     "papers_points": (1, ["model.decoder.reach=1", "model.decoder.depth=-1"]),
-    "no_voting": (1, ["model.queries.voting=False"]),
-    "no_balance": (1, ["model.objective.balance=0"]),
     "no_ema": (1, ["train.ema_decay=None"]),
-    "zoom": (1, ["data.augmentations.2.most=1.25"]),
+    "no_zoom": (1, ["data.augmentations.2.most=1"]),
     "three_shared_stages": (3, DEEP),
     "three_separate_stages": (3, [*DEEP, "model.decoder.shared=False"]),
 }

@@ -26,7 +26,7 @@ def random_boxes(count, generator):
 
 
 @given(st.integers(1, 20), st.integers(1, 8), st.integers(0, 999))
-def test_selection_and_voting_match_a_loop(cells, count, seed):
+def test_selection_matches_a_loop(cells, count, seed):
     generator = torch.Generator().manual_seed(seed)
     scores, boxes = torch.rand(cells, generator=generator) + 0.01, random_boxes(cells, generator)
     overlaps = box_iou(boxes, boxes)
@@ -36,15 +36,11 @@ def test_selection_and_voting_match_a_loop(cells, count, seed):
         shares.append(math.exp(-((worst / 0.7) ** 4)))
     expected = sorted(range(cells), key=lambda i: -scores[i] * shares[i])[:count]
 
-    index, kept, starts = (x[0] for x in distinct_best(scores[None], boxes[None], count, True))
+    index, kept = (x[0] for x in distinct_best(scores[None], boxes[None], count))
     assert index.tolist() == expected + [0] * (count - cells)
     assert kept.tolist() == pytest.approx(
         [shares[i] for i in expected] + [0] * (count - cells), 1e-4
     )
-    for i, start in zip(expected, starts):
-        votes = (overlaps[i] > 0.6) * scores**2
-        torch.testing.assert_close(start, votes @ boxes / votes.sum())
-    assert starts.isfinite().all()
 
 
 def test_no_query_starts_in_the_padding():

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 from detectron2.data import transforms as T
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from adamixer import Predictor, get_config
 from adamixer.data import mapper
+from adamixer.data.zoom import RandomZoom
 from adamixer.engine.derived import derive_settings
 from adamixer.errors import UserError
 from support import TINY_ADAMIXER, train
@@ -87,3 +90,17 @@ def test_a_resized_image_is_read_once_if_it_fits(tmp_path, monkeypatch, room, re
         assert torch.equal(mapped["image"], expected["image"])
         assert mapped["instances"].gt_boxes.tensor.tolist() == [[40, 0, 60, 20]]
     assert len(seen) == reads
+
+
+@given(st.integers(40, 90), st.integers(40, 90), st.integers(0, 999))
+def test_zoom_keeps_boxes_on_their_objects_and_never_grows_an_image(height, width, seed):
+    np.random.seed(seed)
+    image, box = np.zeros((height, width, 3), np.uint8), [12, 14, width - 13, height - 11]
+    image[box[1] : box[3], box[0] : box[2]] = 255
+    zoomed = T.AugInput(image, boxes=np.array([box], float))
+    RandomZoom(1.25)(zoomed)
+    rows, columns = np.nonzero(zoomed.image[..., 0] > 127)
+    seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    size = np.array(zoomed.image.shape[1::-1])
+    assert zoomed.boxes[0].clip(0, np.tile(size, 2)) == pytest.approx(seen, abs=0.6)
+    assert (size <= (width, height)).all()

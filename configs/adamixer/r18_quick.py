@@ -22,7 +22,7 @@ data.augmentations = [
         short_edge_length="${....test.min_size}", max_size="${....test.max_size}"
     ),
     L(T.RandomFlip)(prob=0.5),
-    L(RandomZoom)(most=1.0),
+    L(RandomZoom)(most=1.25),
 ]
 
 train.update(epochs=24, batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4)

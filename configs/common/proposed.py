@@ -14,7 +14,6 @@ model.queries = L(ProposedQueries)(
     dim="${..decoder.dim}",
     hidden=128,
     levels=3,
-    voting=True,
 )
 model.decoder.update(shared=True, correcting=True, reach=1.3, depth=-3.0)
 model.classification = L(IoUAware)(num_classes=80, gamma=1.5)
@@ -23,5 +22,5 @@ model.objective = L(OverlapLoss)(
     objective=model.objective, least_iou=0.4, class_weight=2.0, giou_weight=6.0
 )
 model.objective = L(ProposalLoss)(
-    objective=model.objective, positives=6, class_weight=4.0, giou_weight=12.0, balance=0.7
+    objective=model.objective, positives=6, class_weight=4.0, giou_weight=12.0
 )

@@ -10,7 +10,6 @@ from ..structures import Cells, Classification, Features, Queries
 from .layers import classifier, linear, require_multiple, zero_linear
 
 FADING_IOU = 0.7  # at this overlap with a better guess, a guess keeps 1 / e of its score
-VOTING_IOU = 0.6  # guesses that overlap more than this agree
 NO_CELL = -2.0  # a score that ranks below every real one
 CELL_BOX = 4  # a cell's first guess, in strides
 LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
@@ -24,7 +23,6 @@ class ProposedQueries(nn.Module):
 
     Args:
         count: no weights depend on it. Training derives None from its data; elsewhere it is 100.
-        voting: a query's box is the mean of the guesses that agree with its own.
     """
 
     def __init__(
@@ -35,7 +33,6 @@ class ProposedQueries(nn.Module):
         dim: int,
         hidden: int = 128,
         levels: int = 3,
-        voting: bool = True,
     ) -> None:
         super().__init__()
         count = 100 if count is None else count
@@ -44,7 +41,7 @@ class ProposedQueries(nn.Module):
         if count < 1:
             raise UserError(f"A detector needs at least one query, not {count}.")
         require_multiple(hidden, 4, "the dense head's groups")
-        self.count, self.levels, self.voting = count, levels, voting
+        self.count, self.levels = count, levels
         self.tower = nn.Sequential(
             nn.Conv2d(dim, hidden, 3, padding=1), nn.GroupNorm(4, hidden), nn.ReLU()
         )
@@ -68,36 +65,29 @@ class ProposedQueries(nn.Module):
         inside = (centres - steps / 2 < features.sizes[:, None]).all(-1)  # not wholly in padding
         probabilities = cells.logits.detach().sigmoid()
         scores = probabilities.amax(-1).masked_fill(~inside, NO_CELL)
-        chosen, kept, starts = distinct_best(scores, boxes.detach(), self.count, self.voting)
+        chosen, kept = distinct_best(scores, boxes.detach(), self.count)
         logits = (_take(probabilities, chosen) * kept[..., None]).logit(1e-5)
-        return Queries(self.content(_take(x, chosen)), starts, logits, cells)
+        return Queries(self.content(_take(x, chosen)), _take(boxes.detach(), chosen), logits, cells)
 
 
-def distinct_best(
-    scores: Tensor, boxes: Tensor, count: int, voting: bool
-) -> tuple[Tensor, Tensor, Tensor]:
+def distinct_best(scores: Tensor, boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Scores from 0 to 1 [B, L] and boxes [B, L, 4] -> the `count` best guesses that differ.
 
     Unlike greedy NMS this has no loop and one output shape, so it exports and never waits for a
     GPU. With fewer cells than `count`, the first cell fills the rest.
 
     Returns:
-        Their indices [B, N], the share of its score that each keeps [B, N], and boxes [B, N, 4].
+        Their indices, and the share of its score that each keeps: [B, N] each.
     """
     candidates = 3 * count + 250  # several cells guess each object, and their IoUs cost the square
     best, index = F.pad(scores, (0, candidates), value=NO_CELL).topk(candidates)
     real = best >= 0
     index = index * real
     found = _take(boxes, index)
-    overlaps = iou(found[:, :, None], found[:, None])
-    kept = (-((overlaps.triu(1).amax(1) / FADING_IOU) ** 4)).exp() * real
+    covered = iou(found[:, :, None], found[:, None]).triu(1).amax(1)
+    kept = (-((covered / FADING_IOU) ** 4)).exp() * real
     order = (best * kept).topk(count).indices
-    starts = _take(found, order)
-    if voting:
-        votes = (_take(overlaps, order) > VOTING_IOU) * ((best * real)[:, None] ** 2 + 1e-12)
-        # Not a matrix product, which mixed precision would round.
-        starts = (votes[..., None] * found[:, None]).sum(2) / votes.sum(-1, keepdim=True)
-    return index.gather(1, order), kept.gather(1, order), starts
+    return index.gather(1, order), kept.gather(1, order)
 
 
 def _take(values: Tensor, index: Tensor) -> Tensor:

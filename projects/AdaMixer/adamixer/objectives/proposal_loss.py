@@ -18,10 +18,6 @@ class ProposalLoss:
 
     Each object trains its `positives` best cells, where matching trains one query. A positive's
     class target is its IoU, so that the best-placed guesses become the queries.
-
-    Args:
-        balance: an object's box loss falls with this power of its class's count in the image,
-            because AP weighs rare classes like common ones.
     """
 
     def __init__(
@@ -31,9 +27,8 @@ class ProposalLoss:
         positives: int = 6,
         class_weight: float = 4.0,
         giou_weight: float = 12.0,
-        balance: float = 0.7,
     ) -> None:
-        self.objective, self.positives, self.balance = objective, positives, balance
+        self.objective, self.positives = objective, positives
         self.class_weight, self.giou_weight = class_weight, giou_weight
 
     def __call__(
@@ -56,9 +51,7 @@ class ProposalLoss:
                 truth = target.gt_boxes.tensor.to(device, non_blocking=True)
                 chosen, kept = assign(cells, i, classes, truth, self.positives)
                 boxes = cells.boxes[i, chosen]
-                share = (classes[:, None] == classes).sum(1).float() ** -self.balance
-                share = kept * share / share.mean()
-                giou = giou + (share * (1 - generalized_iou(boxes, truth))).sum()
+                giou = giou + (kept * (1 - generalized_iou(boxes, truth))).sum()
                 quality = kept * iou(boxes.detach(), truth)
                 wanted[i].index_put_((chosen, classes.expand_as(chosen)), quality, accumulate=True)
 
