@@ -1,6 +1,7 @@
 """What detectors are trained on. A checkpoint's config may name the classes exported here."""
 
 from .classification import IoUAware, SigmoidFocal, SoftmaxWithBackground
+from .denoising import Denoising
 from .overlap_loss import OverlapLoss
 from .proposal_loss import ProposalLoss
 from .set_loss import SetLoss

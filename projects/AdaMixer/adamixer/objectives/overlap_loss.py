@@ -8,7 +8,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ..boxes import generalized_iou, iou
-from ..structures import Decoder, Features, Queries
+from ..structures import Decoder, Features, Predictions, Queries
 
 
 class OverlapLoss:
@@ -39,6 +39,17 @@ class OverlapLoss:
     ) -> dict[str, Tensor]:
         predictions = decoder(features, queries)
         losses = self.objective(lambda *_: predictions, features, queries, targets, counts)
+        entropy, giou = self.terms(predictions, queries, targets, counts)
+        return {**losses, "loss_overlap_class": entropy, "loss_overlap_giou": giou}
+
+    def terms(
+        self,
+        predictions: Predictions,
+        queries: Queries,
+        targets: list[Instances],
+        counts: list[int],
+    ) -> tuple[Tensor, Tensor]:
+        """The weighted class and box losses."""
         device = predictions.boxes.device
         entropy, giou = torch.zeros(2, device=device)
         for i, target in enumerate(targets):
@@ -55,8 +66,4 @@ class OverlapLoss:
                 entropy = entropy + (share * wrong).sum()
                 giou = giou + (share * (1 - generalized_iou(boxes, truth[nearest]))).sum()
         total = max(sum(counts), 1)
-        return {
-            **losses,
-            "loss_overlap_class": self.class_weight * entropy / total,
-            "loss_overlap_giou": self.giou_weight * giou / total,
-        }
+        return self.class_weight * entropy / total, self.giou_weight * giou / total

@@ -1,0 +1,55 @@
+"""Extra training queries that start on jittered true boxes."""
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+
+from ..boxes import iou
+from ..errors import UserError
+from ..structures import Decoder, Features, Queries
+from .overlap_loss import OverlapLoss
+
+
+class Denoising:
+    """`objective`, plus its box and class terms for `count` such queries in each image.
+
+    They are decoded apart from the real queries, which so cannot see the answers. Each borrows the
+    content and scores of the real query that it overlaps most.
+
+    Args:
+        jitter: each edge moves by up to this share of the box's side.
+    """
+
+    def __init__(self, *, objective: OverlapLoss, count: int = 24, jitter: float = 0.2) -> None:
+        if count < 0 or not 0 <= jitter < 0.5:
+            raise UserError(
+                "Denoising takes a count of 0 or more, and a jitter from 0 to below 0.5."
+            )
+        self.objective, self.count, self.jitter = objective, count, jitter
+
+    def __call__(
+        self,
+        decoder: Decoder,
+        features: Features,
+        queries: Queries,
+        targets: list[Instances],
+        counts: list[int],
+    ) -> dict[str, Tensor]:
+        losses = self.objective(decoder, features, queries, targets, counts)
+        if not self.count:
+            return losses
+        boxes = torch.stack([self.jittered(target) for target in targets])
+        boxes = boxes.to(queries.boxes.device, non_blocking=True)
+        nearest = iou(boxes[:, :, None], queries.boxes[:, None]).argmax(2)
+        index = torch.arange(len(boxes), device=boxes.device)[:, None], nearest
+        logits = None if queries.logits is None else queries.logits[index]
+        noisy = Queries(queries.embeddings[index], boxes, logits)
+        entropy, giou = self.objective.terms(decoder(features, noisy), noisy, targets, counts)
+        return {**losses, "loss_denoising_class": entropy, "loss_denoising_giou": giou}
+
+    def jittered(self, target: Instances) -> Tensor:
+        """[count, 4]: each object in turn. With no objects any box will do, as it gets no loss."""
+        truth = target.gt_boxes.tensor.cpu() if len(target) else torch.tensor([[0.0, 0, 8, 8]])
+        boxes = truth[torch.randperm(len(truth))[torch.arange(self.count) % len(truth)]]
+        sides = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+        return boxes + sides * self.jitter * (2 * torch.rand(self.count, 4) - 1)
