@@ -14,7 +14,6 @@ from detectron2.config import LazyCall as L
 
 from adamixer import get_config
 from adamixer.engine import jobs
-from adamixer.modeling import LearnedQueries
 from adamixer.objectives import SigmoidFocal
 
 SHORT = ["train.max_iter=300", "test.min_size=224", "train.evaluations=1"]
@@ -22,11 +21,11 @@ DEEP = [f"model.decoder.{s}" for s in ("stages=3", "in_points=16", "out_points=1
 DEEP += ["model.decoder.mixing=[channel,spatial]", "train.max_iter=240"]
 
 
-def learned_queries(model) -> None:
-    model.queries = L(LearnedQueries)(count=None, dim=model.decoder.dim, normalize=True)
-    model.decoder.correcting = False
-    model.objective.objective.objective.classification = "${...classification}"
-    model.objective = model.objective.objective
+def no_overlap_loss(model) -> None:
+    """Denoising has no other loss, so it goes too."""
+    set_loss = model.objective.objective.objective.objective
+    set_loss.classification = "${...classification}"
+    model.objective.objective = set_loss
 
 
 def focal_targets(model) -> None:
@@ -35,10 +34,10 @@ def focal_targets(model) -> None:
 
 # Name: seeds, and overrides or a function that edits the model's config.
 RUNS = {
-    "whole": (2, []),
-    "learned_queries": (1, learned_queries),
+    "whole": (1, []),
+    "no_denoising": (1, ["model.objective.objective.count=0"]),
+    "no_overlap_loss": (1, no_overlap_loss),
     "focal_targets": (1, focal_targets),
-    "no_overlap_loss": (1, [f"model.objective.objective.{k}_weight=0" for k in ("class", "giou")]),
     "papers_points": (1, ["model.decoder.reach=1", "model.decoder.depth=-1"]),
     "no_ema": (1, ["train.ema_decay=None"]),
     "no_zoom": (1, ["data.augmentations.2.most=1"]),

@@ -8,11 +8,11 @@ import torch
 from detectron2.structures import Boxes, Instances
 from hypothesis import given
 from hypothesis import strategies as st
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from adamixer.errors import UserError
 from adamixer.modeling.proposals import distinct_best
-from adamixer.objectives import IoUAware, OverlapLoss
+from adamixer.objectives import Denoising, IoUAware, OverlapLoss
 from adamixer.objectives.proposal_loss import assign
 from adamixer.structures import Cells, Predictions, Queries
 from support import sample, tiny_model
@@ -79,8 +79,27 @@ def test_overlap_loss_by_hand():
     assert losses["loss_overlap_class"].item() == pytest.approx(-math.log(0.5 * 0.8) / 2)
 
 
+def test_denoising_queries_start_near_every_object_and_apart_from_the_real_ones():
+    truth = torch.tensor([[0.0, 0, 10, 20], [40, 40, 50, 60]])
+    target = Instances((64, 64), gt_boxes=Boxes(truth), gt_classes=torch.tensor([0, 1]))
+    real, calls = Queries(torch.tensor([[[0.0], [1.0]]]), truth[None] + 1), []
+
+    def decoder(_, queries):
+        calls.append(queries)
+        return Predictions(torch.zeros(1, *queries.boxes.shape[:2], 2), queries.boxes[None])
+
+    overlap = OverlapLoss(objective=lambda *_: {}, least_iou=0.3, giou_weight=1)
+    losses = Denoising(objective=overlap, count=40, jitter=0.2)(decoder, None, real, [target], [2])
+    assert calls[0] is real
+    boxes, owners = calls[1].boxes[0], calls[1].embeddings[0, :, 0].long()
+    assert owners.bincount().tolist() == [20, 20]
+    assert 0.18 < ((boxes - truth[owners]).abs() / torch.tensor([10, 20, 10, 20])).max() <= 0.2
+    expected = generalized_box_iou_loss(boxes, truth[owners], "mean")
+    assert losses["loss_denoising_giou"].item() == pytest.approx(expected.item(), 1e-4)
+
+
 def test_losses_of_passes_add_up_to_the_batchs():
-    model = tiny_model(QUICK)
+    model = tiny_model(QUICK, "model.objective.objective.jitter=0")
     inputs = [sample(), sample(boxes=[], classes=[]), sample(boxes=[(4, 4, 9, 9)], classes=[1])]
     parts = [model([x], [2, 0, 1]) for x in inputs]
     for name, loss in model(inputs).items():

@@ -7,6 +7,7 @@ from .proposal_loss import ProposalLoss
 from .set_loss import SetLoss
 
 __all__ = [
+    "Denoising",
     "IoUAware",
     "OverlapLoss",
     "ProposalLoss",
