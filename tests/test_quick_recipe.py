@@ -31,7 +31,7 @@ def record(width, height, *groups):
 @pytest.mark.parametrize(
     ("image", "expected"),
     [
-        (record(4000, 3000, (1, 2000)), (30, 128, 256)),  # one large object: the least pixels
+        (record(4000, 3000, (1, 2000)), (30, 192, 384)),  # one large object: about 224x224
         (record(640, 480, (20, 100), (1, 40)), (50, 288, 576)),  # the rare small class gets 24 px
         (record(320, 320, (60, 20)), (120, 320, 640)),  # small objects: not shrunk
         (record(128, 128, (60, 8)), (120, 256, 512)),  # tiny ones: enlarged to 16 px

@@ -11,7 +11,8 @@ logger = logging.getLogger(__name__)
 
 SMALL_OBJECT = 24  # pixels across: shrink images no further than this
 TINY_OBJECT = 16  # and enlarge them to reach this
-PIXELS = (160 * 160, 512 * 512)  # of a typical image, after resizing
+# The side of a square of the same area: the least, the least to shrink to, and the most.
+IMAGE_SIDES = (160, 224, 512)
 QUERIES = (30, 900)
 
 
@@ -50,9 +51,10 @@ def short_side(records: list[dict]) -> int:
     order = np.argsort(shares)
     small = shares[order[np.searchsorted(weights[order].cumsum(), 0.2 * weights.sum())]]
 
-    least, most = np.sqrt(np.array(PIXELS) / np.median(sides[:, 1] / sides[:, 0]))
-    side = np.clip(np.median(sides[:, 0]), TINY_OBJECT / small, SMALL_OBJECT / small)
-    return max(32 * round(np.clip(side, least, most) / 32), 32)
+    own, aspect = np.median(sides[:, 0]), np.median(sides[:, 1] / sides[:, 0])
+    least, modest, most = np.array(IMAGE_SIDES) / np.sqrt(aspect)
+    side = np.clip(own, TINY_OBJECT / small, SMALL_OBJECT / small)
+    return max(32 * round(np.clip(side, np.clip(own, least, modest), most) / 32), 32)
 
 
 def long_side(records: list[dict], short: int) -> int:
