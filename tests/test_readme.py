@@ -27,9 +27,9 @@ def test_the_readme_runs(real_data, tmp_path):
     env = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     # `make` and `pip` would rebuild the environment that this runs in, and ten minutes is too long.
     stand_ins = {
-        r"^make demo.*": "adamixer demo train.max_minutes=0.3",
+        r"^make demo.*": "adamixer demo train.max_iter=80 train.max_minutes=None",
         r"^(make|pip) .*": "",
-        r"train\.max_minutes=10": "train.max_minutes=0.3",
+        r"train\.max_minutes=10": "train.max_iter=30",
     }
     for language, code in BLOCKS:
         for pattern, shorter in stand_ins.items():
