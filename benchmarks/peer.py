@@ -3,8 +3,6 @@
 So it gets the same fused convolutions, loader, augmentation, EMA, schedule and precision.
 """
 
-from types import SimpleNamespace
-
 import torch
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import FPN, Backbone, GeneralizedRCNN, StandardROIHeads
@@ -95,8 +93,14 @@ class FasterRCNN(Detector):
                 loss_weight={"loss_box_reg": box_weight},
             ),
         )
-        parts = SimpleNamespace(neck=neck, queries=rpn, decoder=heads, objective=None)
-        super().__init__(backbone=backbone, classification=classification, **vars(parts))
+        super().__init__(
+            backbone=backbone,
+            neck=neck,
+            queries=rpn,
+            decoder=heads,
+            classification=classification,
+            objective=None,
+        )
         # Boxes are decoded, and regions pooled, in fp32, as Detectron2 does on a GPU.
         rpn.rpn_head.register_forward_hook(lambda _, __, out: [[x.float() for x in o] for o in out])
         heads.box_predictor.register_forward_hook(lambda _, __, out: [x.float() for x in out])

@@ -19,9 +19,9 @@ def build_optimizer(cfg: DictConfig, model: nn.Module) -> torch.optim.Optimizer:
     """Each group has an `lr_factor`; the trainer sets the rates themselves at every step."""
     factors = dict(cfg.train.lr_factors)
     modules = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-    for part in factors.keys() - modules - set(PARTS):
+    if unknown := factors.keys() - modules - set(PARTS):
         raise UserError(
-            f"train.lr_factors has {part!r}, but no module has that name. "
+            f"train.lr_factors has {min(unknown)!r}, but no module has that name. "
             f"The parts are {', '.join(PARTS)}."
         )
     groups = defaultdict(list)
