@@ -55,7 +55,7 @@ def train(*arguments):
     assert main(["train", *map(str, arguments)]) == 0
 
 
-def start(*arguments, processes=1):
+def start(*arguments, processes=1, **environment):
     """train_net.py in a process group of its own, under torchrun if there are several."""
     command = [sys.executable]
     if processes > 1:
@@ -67,7 +67,7 @@ def start(*arguments, processes=1):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **environment},
     )
 
 

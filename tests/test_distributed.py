@@ -34,6 +34,12 @@ def sparse(shapes, tmp_path_factory):
     return root
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def assert_as_one_process(sparse, folder, *more):
     alone = folder.with_name("alone")
     train(*tiny_settings(sparse, alone), *SETTINGS, *more)
@@ -61,13 +67,34 @@ def test_launch_reaches_the_weights_of_one_process(sparse, tmp_path):
 
 @pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
 def test_two_launches_join_as_two_machines(sparse, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        layout = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{probe.getsockname()[1]}"]
+    layout = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{free_port()}"]
     settings = [*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *layout]
     for machine in [start(*settings, f"--machine-rank={rank}") for rank in range(2)]:
         finish(machine)
     assert_as_one_process(sparse, tmp_path / "two")
+
+
+@pytest.mark.parametrize(
+    ("more", "code"),
+    [([], 0), (["optimizer.lr=1e30", "train.warmup_steps=0", "train.max_skipped=1"], 1)],
+    ids=["finished", "diverged"],
+)
+def test_no_thread_is_left_to_abort_the_exit(sparse, tmp_path, more, code):
+    (tmp_path / "counting.py").write_text(
+        "import atexit, os\n"
+        "from adamixer import get_config\n"
+        "atexit.register(lambda: print('threads:', len(os.listdir('/proc/self/task'))))\n"
+        "cfg = get_config('adamixer/r50_1x')\n"
+    )
+    settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS, *more]
+    settings.append(f"--config-file={tmp_path / 'counting.py'}")
+    # torchrun's variables without torchrun, which would end one process when the other fails.
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    shared.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    for process in [start(*settings, RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]:
+        output = finish(process, code)
+        assert output.endswith("threads: 1\n")
+        assert ("non-finite" in output) == bool(code) and "Warning" not in output
 
 
 @pytest.mark.skipif(LAUNCHES_ON_CPU or torch.cuda.is_available(), reason="launch works here")

@@ -20,6 +20,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from adamixer.data import DetectionEvaluator
+from adamixer.engine.distributed import stop_gloo_at_exit
 from adamixer.errors import UserError
 
 METRICS = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
@@ -126,13 +127,13 @@ def test_the_cap_on_detections(tmp_path, cap, recall):
 
 def evaluate_a_share(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    stop_gloo_at_exit()
     data = read(folder / "set")
     evaluator = DetectionEvaluator(data.val_name, NAMES, None)
     for record in data.val[rank::2]:
         rows = VAL[record["image_id"]] if rank == 0 else []
         evaluator.process([record], [detections(rows, NAMES)])
     put(folder / f"{rank}.json", evaluator.evaluate())
-    torch.distributed.destroy_process_group()
 
 
 def test_two_processes_give_the_result_of_one(tmp_path):

@@ -19,7 +19,7 @@ from ..assembly import config_and_weights
 from ..config import get_config
 from ..devices import choose_device
 from ..engine import jobs
-from ..engine.distributed import join_torchrun, under_torchrun
+from ..engine.distributed import join_torchrun, stop_gloo_at_exit, under_torchrun
 from ..engine.folder import RunFolder
 from ..errors import UserError
 from . import exiting_cleanly
@@ -105,6 +105,8 @@ def _work(args: argparse.Namespace) -> None:
         cfg = get_config(args.config_file, args.overrides)
     if under_torchrun():
         join_torchrun(choose_device(cfg.train.device))
+    if comm.get_world_size() > 1:
+        stop_gloo_at_exit()
     if args.eval_only:
         jobs.evaluate(cfg, checkpoint)
     else:

@@ -1,6 +1,9 @@
-"""Starting several processes, through Detectron2's `launch` or under `torchrun`."""
+"""Starting and ending several processes, through Detectron2's `launch` or under `torchrun`."""
 
+import atexit
+import gc
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +14,8 @@ from detectron2.utils import comm
 from ..errors import UserError
 
 T = TypeVar("T")
+
+warnings.filterwarnings("ignore", "TypedStorage is deprecated", module="detectron2.utils.comm")
 
 
 def under_torchrun() -> bool:
@@ -25,15 +30,33 @@ def join_torchrun(device: torch.device) -> None:
     comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(int(os.environ["LOCAL_WORLD_SIZE"]))
 
 
+def stop_gloo_at_exit() -> None:
+    """A Gloo thread that frees a tensor while Python shuts down aborts the process.
+
+    The threads end only with the last reference to their group, and errors leave frames that hold
+    one until the exit. NCCL is left alone, as ending it after an error can hang.
+    """
+    comm._get_global_gloo_group()  # all processes must make it together
+    atexit.register(_stop_gloo)
+
+
+def _stop_gloo() -> None:
+    gc.collect()  # first, as DDP would wait for the threads without giving them the GIL
+    if dist.is_initialized():
+        dist.destroy_process_group(comm._get_global_gloo_group())
+    comm._get_global_gloo_group.cache_clear()
+    comm._LOCAL_PROCESS_GROUP = None
+
+
 def on_main(action: Callable[[], T]) -> T:
     """Run in the first process, and give all processes its result or its error."""
     outcome: Any = None
     if comm.is_main_process():
         try:
             outcome = action()
-        except UserError as error:
+        except (UserError, OSError) as error:
             outcome = error
     outcome = comm.all_gather(outcome)[0]
-    if isinstance(outcome, UserError):
+    if isinstance(outcome, UserError | OSError):
         raise outcome
     return outcome
