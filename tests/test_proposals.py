@@ -12,7 +12,7 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 
 from adamixer.errors import UserError
 from adamixer.modeling.proposals import distinct_best
-from adamixer.objectives import Denoising, IoUAware, OverlapLoss
+from adamixer.objectives import Combined, Denoising, IoUAware, OverlapLoss
 from adamixer.objectives.proposal_loss import assign
 from adamixer.structures import Cells, Predictions, Queries
 from support import sample, tiny_model
@@ -72,7 +72,7 @@ def test_overlap_loss_by_hand():
     starts = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 5], [50, 50, 60, 60]]])
     logits = torch.tensor([[[[0.5, 0.5], [0.2, 0.8], [0.9, 0.1]]]]).log()
     target = Instances((64, 64), gt_boxes=Boxes(starts[0, :1]), gt_classes=torch.tensor([1]))
-    objective = OverlapLoss(objective=lambda *_: {}, class_weight=1, giou_weight=1)
+    objective = OverlapLoss(class_weight=1, giou_weight=1)
     queries, predictions = Queries(None, starts), Predictions(logits, starts[None])
     losses = objective(lambda *_: predictions, None, queries, [target], [1])
     assert losses["loss_overlap_giou"].item() == pytest.approx((0 + 0.5) / 2)
@@ -88,18 +88,40 @@ def test_denoising_queries_start_near_every_object_and_apart_from_the_real_ones(
         calls.append(queries)
         return Predictions(torch.zeros(1, *queries.boxes.shape[:2], 2), queries.boxes[None])
 
-    overlap = OverlapLoss(objective=lambda *_: {}, least_iou=0.3, giou_weight=1)
-    losses = Denoising(objective=overlap, count=40, jitter=0.2)(decoder, None, real, [target], [2])
-    assert calls[0] is real
-    boxes, owners = calls[1].boxes[0], calls[1].embeddings[0, :, 0].long()
+    overlap = OverlapLoss(least_iou=0.3, giou_weight=1)
+    losses = Denoising(loss=overlap, count=40, jitter=0.2)(decoder, None, real, [target], [2])
+    (noisy,) = calls
+    boxes, owners = noisy.boxes[0], noisy.embeddings[0, :, 0].long()
     assert owners.bincount().tolist() == [20, 20]
     assert 0.18 < ((boxes - truth[owners]).abs() / torch.tensor([10, 20, 10, 20])).max() <= 0.2
     expected = generalized_box_iou_loss(boxes, truth[owners], "mean")
-    assert losses["loss_denoising_giou"].item() == pytest.approx(expected.item(), 1e-4)
+    assert losses["loss_overlap_giou_denoising"].item() == pytest.approx(expected.item(), 1e-4)
+
+
+def test_combined_objectives_share_a_decoding_and_add_up():
+    real, other, decoded = object(), object(), []
+
+    def decoder(_, queries):
+        decoded.append(queries)
+        return 2 if queries is real else 3
+
+    def part(name, queries):
+        return lambda decode, features, *_: {name: decode(features, queries)}
+
+    objective = Combined(a=part("x", real), b=None, c=part("x", other), d=part("y", real))
+    assert objective(decoder, None, real, [], []) == {"x": 5, "y": 2}
+    assert decoded == [real, other]
+    with pytest.raises(UserError, match="nothing would train"):
+        Combined(a=None)
+
+
+@pytest.mark.parametrize(("part", "losses"), [("overlap", 7), ("denoising", 7), ("matching", 6)])
+def test_an_override_leaves_a_part_out(part, losses):
+    assert len(tiny_model(QUICK, f"model.objective.{part}=None")([sample()])) == losses
 
 
 def test_losses_of_passes_add_up_to_the_batchs():
-    model = tiny_model(QUICK, "model.objective.objective.jitter=0")
+    model = tiny_model(QUICK, "model.objective.denoising.jitter=0")
     inputs = [sample(), sample(boxes=[], classes=[]), sample(boxes=[(4, 4, 9, 9)], classes=[1])]
     parts = [model([x], [2, 0, 1]) for x in inputs]
     for name, loss in model(inputs).items():

@@ -3,7 +3,7 @@
 from detectron2.config import LazyCall as L
 
 from adamixer.modeling import ProposedQueries
-from adamixer.objectives import Denoising, IoUAware, OverlapLoss, ProposalLoss
+from adamixer.objectives import Combined, Denoising, IoUAware, OverlapLoss, ProposalLoss
 
 from .adamixer import model
 
@@ -17,12 +17,12 @@ model.queries = L(ProposedQueries)(
 )
 model.decoder.update(shared=True, correcting=True, reach=1.3, depth=-3.0)
 model.classification = L(IoUAware)(num_classes=80, gamma=1.5)
-# Each objective wraps the one before, so the set loss ends up three levels down.
-model.objective.classification = "${.....classification}"
-model.objective = L(OverlapLoss)(
-    objective=model.objective, least_iou=0.4, class_weight=2.0, giou_weight=6.0
-)
-model.objective = L(Denoising)(objective=model.objective, count=24, jitter=0.2)
-model.objective = L(ProposalLoss)(
-    objective=model.objective, positives=6, class_weight=4.0, giou_weight=12.0
+model.objective.classification = "${...classification}"  # it moves one level down
+model.objective = L(Combined)(
+    matching=model.objective,
+    overlap=L(OverlapLoss)(least_iou=0.4, class_weight=2.0, giou_weight=6.0),
+    denoising=L(Denoising)(
+        loss=L(OverlapLoss)(least_iou=0.4, class_weight=2.0, giou_weight=6.0), count=24, jitter=0.2
+    ),
+    proposals=L(ProposalLoss)(positives=6, class_weight=4.0, giou_weight=12.0),
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from detectron2.structures import Instances
 from torch import Tensor
 
 
@@ -58,6 +59,8 @@ class Predictions:
 
 
 Decoder = Callable[[Features, Queries], Predictions]
+# Also takes each image's targets, and the number of objects in every image of the optimiser step.
+Objective = Callable[[Decoder, Features, Queries, list[Instances], list[int]], dict[str, Tensor]]
 
 
 class Classification(Protocol):

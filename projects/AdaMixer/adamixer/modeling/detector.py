@@ -11,7 +11,7 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..structures import Classification, Features, Predictions, Queries
+from ..structures import Classification, Features, Objective, Predictions, Queries
 from .backbone import TimmBackbone
 from .proposals import ProposedQueries
 from .queries import LearnedQueries
@@ -42,7 +42,7 @@ class Detector(nn.Module):
         queries: LearnedQueries | ProposedQueries,
         decoder: nn.Module,
         classification: Classification,
-        objective: Callable[..., dict[str, Tensor]],
+        objective: Objective,
         two_pass: TwoPass | None = None,
         pixel_mean: Sequence[float] | None = None,
         pixel_std: Sequence[float] | None = None,

@@ -6,12 +6,11 @@ from torch import Tensor
 
 from ..boxes import iou
 from ..errors import UserError
-from ..structures import Decoder, Features, Queries
-from .overlap_loss import OverlapLoss
+from ..structures import Decoder, Features, Objective, Queries
 
 
 class Denoising:
-    """`objective`, plus its box and class terms for `count` such queries in each image.
+    """`loss`, for `count` such queries in each image.
 
     They are decoded apart from the real queries, which so cannot see the answers. Each borrows the
     content and scores of the real query that it overlaps most.
@@ -20,12 +19,13 @@ class Denoising:
         jitter: each edge moves by up to this share of the box's side.
     """
 
-    def __init__(self, *, objective: OverlapLoss, count: int = 24, jitter: float = 0.2) -> None:
-        if count < 0 or not 0 <= jitter < 0.5:
+    def __init__(self, *, loss: Objective, count: int = 24, jitter: float = 0.2) -> None:
+        if count < 1 or not 0 <= jitter < 0.5:
             raise UserError(
-                "Denoising takes a count of 0 or more, and a jitter from 0 to below 0.5."
+                "Denoising takes a count of 1 or more, and a jitter from 0 to below 0.5. To train "
+                "without it, set model.objective.denoising=None."
             )
-        self.objective, self.count, self.jitter = objective, count, jitter
+        self.loss, self.count, self.jitter = loss, count, jitter
 
     def __call__(
         self,
@@ -35,17 +35,14 @@ class Denoising:
         targets: list[Instances],
         counts: list[int],
     ) -> dict[str, Tensor]:
-        losses = self.objective(decoder, features, queries, targets, counts)
-        if not self.count:
-            return losses
         boxes = torch.stack([self.jittered(target) for target in targets])
         boxes = boxes.to(queries.boxes.device, non_blocking=True)
         nearest = iou(boxes[:, :, None], queries.boxes[:, None]).argmax(2)
         index = torch.arange(len(boxes), device=boxes.device)[:, None], nearest
         logits = None if queries.logits is None else queries.logits[index]
         noisy = Queries(queries.embeddings[index], boxes, logits)
-        entropy, giou = self.objective.terms(decoder(features, noisy), noisy, targets, counts)
-        return {**losses, "loss_denoising_class": entropy, "loss_denoising_giou": giou}
+        losses = self.loss(decoder, features, noisy, targets, counts)
+        return {f"{name}_denoising": loss for name, loss in losses.items()}
 
     def jittered(self, target: Instances) -> Tensor:
         """[count, 4]: each object in turn. With no objects any box will do, as it gets no loss."""

@@ -1,32 +1,25 @@
 """More for the decoder to learn from than one query for each object."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from detectron2.structures import Instances
 from torch import Tensor
 
 from ..boxes import generalized_iou, iou
-from ..structures import Decoder, Features, Predictions, Queries
+from ..structures import Decoder, Features, Queries
 
 
 class OverlapLoss:
-    """`objective`, plus a box and a class for every query that starts on an object.
+    """A box and a class for every query that starts on an object.
 
     The class term is a softmax, which says which class but not how sure. So matching alone
     decides which query scores high, and duplicates still learn to score low.
     """
 
     def __init__(
-        self,
-        *,
-        objective: Callable[..., dict[str, Tensor]],
-        least_iou: float = 0.4,
-        class_weight: float = 2.0,
-        giou_weight: float = 6.0,
+        self, *, least_iou: float = 0.4, class_weight: float = 2.0, giou_weight: float = 6.0
     ) -> None:
-        self.objective, self.least_iou = objective, least_iou
+        self.least_iou = least_iou
         self.class_weight, self.giou_weight = class_weight, giou_weight
 
     def __call__(
@@ -38,18 +31,6 @@ class OverlapLoss:
         counts: list[int],
     ) -> dict[str, Tensor]:
         predictions = decoder(features, queries)
-        losses = self.objective(lambda *_: predictions, features, queries, targets, counts)
-        entropy, giou = self.terms(predictions, queries, targets, counts)
-        return {**losses, "loss_overlap_class": entropy, "loss_overlap_giou": giou}
-
-    def terms(
-        self,
-        predictions: Predictions,
-        queries: Queries,
-        targets: list[Instances],
-        counts: list[int],
-    ) -> tuple[Tensor, Tensor]:
-        """The weighted class and box losses."""
         device = predictions.boxes.device
         entropy, giou = torch.zeros(2, device=device)
         for i, target in enumerate(targets):
@@ -66,4 +47,7 @@ class OverlapLoss:
                 entropy = entropy + (share * wrong).sum()
                 giou = giou + (share * (1 - generalized_iou(boxes, truth[nearest]))).sum()
         total = max(sum(counts), 1)
-        return self.class_weight * entropy / total, self.giou_weight * giou / total
+        return {
+            "loss_overlap_class": self.class_weight * entropy / total,
+            "loss_overlap_giou": self.giou_weight * giou / total,
+        }

@@ -1,7 +1,5 @@
 """Training the dense head that proposes queries."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from detectron2.structures import Instances
@@ -14,21 +12,16 @@ from .classification import quality_loss
 
 
 class ProposalLoss:
-    """The decoder's `objective`, plus a loss on every cell.
+    """A loss on every cell of the dense head.
 
     Each object trains its `positives` best cells, where matching trains one query. A positive's
     class target is its IoU, so that the best-placed guesses become the queries.
     """
 
     def __init__(
-        self,
-        *,
-        objective: Callable[..., dict[str, Tensor]],
-        positives: int = 6,
-        class_weight: float = 4.0,
-        giou_weight: float = 12.0,
+        self, *, positives: int = 6, class_weight: float = 4.0, giou_weight: float = 12.0
     ) -> None:
-        self.objective, self.positives = objective, positives
+        self.positives = positives
         self.class_weight, self.giou_weight = class_weight, giou_weight
 
     def __call__(
@@ -58,7 +51,6 @@ class ProposalLoss:
         focal = quality_loss(cells.logits, wanted, wanted.any(-1), gamma=2).sum()
         total = self.positives * max(sum(counts), 1)
         return {
-            **self.objective(decoder, features, queries, targets, counts),
             "loss_proposal_class": self.class_weight * focal / total,
             "loss_proposal_giou": self.giou_weight * giou / total,
         }
