@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ..data import read_image
 from .drawing import draw_boxes, plain, short
+from .fonts import fit_fonts
 
 _MAX_CLASSES = 80  # the most frequent ones: more cannot be read in a picture
 _SAMPLES, _COLUMNS, _SAMPLE_SIZE = 12, 3, 640
@@ -31,6 +32,7 @@ def draw_dataset(splits: Splits, class_names: list[str], folder: Path) -> list[P
         "cooccurrence.png": _heat_map(cooccurrence(records, len(class_names), shown), labels),
     }
     for name, figure in figures.items():
+        fit_fonts(figure)
         figure.savefig(folder / name, dpi=110)
     return [folder / name for name in figures]
 

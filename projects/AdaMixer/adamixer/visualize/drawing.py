@@ -6,13 +6,13 @@ Pillow draws them: Detectron2's `Visualizer` renders a Matplotlib figure, too sl
 import colorsys
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
-import matplotlib
 import numpy as np
 from detectron2.structures import Instances
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
+
+from .fonts import font_for
 
 _GOLDEN_RATIO = 0.618034
 _HEAD, _TAIL = 22, 17  # the characters that a long name keeps
@@ -68,11 +68,11 @@ def draw_boxes(
     drawn = list(zip(boxes, colors, labels))[::-1]
     for (x0, y0, x1, y1), color, _ in drawn:
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), None, color, max(1, size // 5))
-    font, margin = _font(size), size // 5
-    height = sum(font.getmetrics())
+    margin = size // 5
     for (x, y, _, _), color, label in drawn:
         if text := " ".join(printable(label).split()):
-            width = round(font.getlength(text)) + 2 * margin
+            font = _font(font_for(text), size)
+            width, height = round(font.getlength(text)) + 2 * margin, sum(font.getmetrics())
             x = max(0, min(x, image.width - width))
             y = y - height if y >= height else max(y, 0)  # inside the box, at the image's top
             pen.rectangle((x, y, x + width, y + height - 1), color)
@@ -81,6 +81,5 @@ def draw_boxes(
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's own, which has far more scripts than Pillow's."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)

@@ -14,6 +14,7 @@ from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from .drawing import plain, text_color
+from .fonts import fit_fonts
 from .trace import Trace
 
 YELLOW = "#ffe11a"
@@ -83,6 +84,7 @@ def finish(figure: Figure, keys: Sequence[Artist]) -> Image.Image:
         columns = min(len(keys), int(figure.get_figwidth() / 1.25))
         where = "outside lower center"
         figure.legend(handles=keys, loc=where, ncols=columns, frameon=False, columnspacing=1)
+    fit_fonts(figure)
     canvas = FigureCanvasAgg(figure)
     pixels, size = canvas.print_to_buffer()
     return Image.frombytes("RGBA", size, pixels).convert("RGB")
