@@ -1,6 +1,7 @@
 """Small datasets written in each format, and ways to compare what is read back."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def put(path: Path, content: str | bytes | dict) -> Path:
 def put_images(folder: Path, stems, size=SIZE, suffix=".jpg") -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for stem in stems:
-        Image.new("RGB", size, "gray").save(folder / f"{stem}{suffix}")
+        shade = tuple(random.Random(f"{folder.name}/{stem}").randbytes(3))  # or they are copies
+        Image.new("RGB", size, shade).save(folder / f"{stem}{suffix}")
 
 
 def coco_json(labels, ids=None, size=SIZE, first_id=1) -> dict:

@@ -110,6 +110,33 @@ def test_automatic_splits_never_overlap(tmp_path, caplog):
     assert "AP will flatter the model: 3" in caplog.text
 
 
+def test_a_copy_of_a_validation_image_is_not_trained_on(tmp_path, caplog):
+    images = write_yolo(tmp_path) / "images"
+    original = (images / "val/c.jpg").read_bytes()
+    put(images / "train/a.jpg", original + b"a")
+    put(images / "val/c.jpg", original + b"c")
+    assert both(read(tmp_path)) == (TRAIN, VAL)  # the same length is not enough
+    assert "validation images too" not in caplog.text
+
+    put(images / "train/a.jpg", original + b"c")
+    assert both(read(tmp_path)) == ({"b": TRAIN["b"]}, VAL)
+    assert "left out of training: 1" in caplog.text
+    assert both(read(tmp_path, "train", "val")) == (TRAIN, VAL)
+    assert "AP will flatter the model: 1" in caplog.text
+
+    put(images / "train/b.jpg", (images / "val/d.jpg").read_bytes())
+    assert both(read(tmp_path)) == (TRAIN, VAL)
+    assert "AP will flatter the model: 2" in caplog.text
+
+
+def test_a_copy_of_a_held_out_image_is_not_trained_on(tmp_path):
+    images = write_yolo(tmp_path, MANY, None) / "images/train"
+    train, val = both(read(tmp_path))
+    put(images / f"{min(train)}.jpg", (images / f"{min(val)}.jpg").read_bytes())
+    del train[min(train)]
+    assert both(read(tmp_path)) == (train, val)
+
+
 def test_the_test_split_is_used_only_when_asked_for(tmp_path):
     sets = write_voc(tmp_path, MANY) / "ImageSets/Main"
     (sets / "val.txt").rename(sets / "test.txt")

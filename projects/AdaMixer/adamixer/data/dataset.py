@@ -12,6 +12,7 @@ from . import coco, voc, yolo
 from .checks import clean
 from .files import is_image, stem, walk
 from .labels import Source, Split
+from .overlap import without_overlap
 from .report import Report
 from .splits import choose, hold_out
 
@@ -78,9 +79,9 @@ def load(
     splits = {key: read(name) for key, name in (("train", train), ("val", val)) if name}
     if val is None:
         splits["train"], splits["val"] = hold_out(splits["train"])
-    elif training:
-        splits["train"] = _without_overlap(splits["train"], splits["val"], both_named, report)
-    if not training:
+    if training:
+        splits["train"] = without_overlap(splits["train"], splits["val"], both_named, report)
+    else:
         splits.pop("train", None)
 
     classes = _merge_classes(list(splits.values()))
@@ -120,28 +121,6 @@ def _read(source: Source, name: str, report: Report) -> Split:
         return Split([], {})
     split.samples.sort(key=lambda sample: sample.image)
     return split
-
-
-def _without_overlap(train: Split, val: Split, both_named: bool, report: Report) -> Split:
-    real_folder = cache(os.path.realpath)
-
-    def identity(path: str) -> str:
-        folder, name = os.path.split(path)
-        return os.path.realpath(path) if os.path.islink(path) else f"{real_folder(folder)}/{name}"
-
-    in_val = {identity(sample.image) for sample in val.samples}
-    kept = []
-    for sample in train.samples:
-        shared = identity(sample.image) in in_val
-        if shared:
-            outcome = "so AP will flatter the model" if both_named else "left out of training"
-            report.note(f"Training images that are validation images too, {outcome}", sample.image)
-        if both_named or not shared:
-            kept.append(sample)
-    if train.samples and not kept:
-        kind = "Splits that hold only validation images; set data.train and data.val to allow it"
-        report.error(kind, f"that of {train.samples[0].source}")
-    return Split(kept, train.classes)
 
 
 def _merge_classes(splits: list[Split]) -> list[str]:
