@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adamixer.config import get_config
+from adamixer.config import build, get_config
 from adamixer.inference import Inference
 from adamixer.speed import for_inference, for_training
 from adamixer.speed.gradients import ConvByProducts
+from adamixer.speed.layers import LeanLinear
 from adamixer.speed.resnet import FusedBlock
 from support import assert_same_detections, sample, tiny_model
 
@@ -67,6 +68,26 @@ def test_the_convolutions_gradients(kernel, stride, padding, height, width):
         y = convolve(*tensors, (stride, stride), (padding, padding))
         results.append(torch.autograd.grad(y.sin().sum(), tensors))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_a_lean_layer_has_autocasts_gradients_and_keeps_no_copy(half):
+    layer, x = torch.nn.Linear(6, 5), torch.randn(2, 3, 6, requires_grad=True)
+    results, saved = [], []
+    for each in (layer, LeanLinear(layer)):
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            y = each(x)
+        saved = getattr(y.grad_fn, "saved_tensors", [])
+        results.append((y, *torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()])))
+    torch.testing.assert_close(*results, atol=0.02 if half else 1e-6, rtol=0)
+    assert [t.data_ptr() for t in saved if t.numel() == 30] == [layer.weight.data_ptr()]
+
+
+def test_the_papers_mixing_layers_are_lean():
+    with torch.device("meta"):
+        twin = for_training(build(get_config("adamixer/r50_1x", ["model.decoder.stages=1"]).model))
+    lean = [name for name, module in twin.named_modules() if isinstance(module, LeanLinear)]
+    assert lean == [f"decoder.stages.0.mixing.{name}" for name in ("generator", "output")]
 
 
 @pytest.mark.parametrize("config", ["adamixer/r50_1x", "detr/r50"])

@@ -1,7 +1,4 @@
-"""A convolution whose weight gradient is a matrix product for each kernel position.
-
-oneDNN's own runs at a third to a half of the forward rate on channels-last fp32 with AVX2.
-"""
+"""Backward passes that take less time or memory than autograd's own."""
 
 import itertools
 from typing import Any
@@ -24,6 +21,11 @@ def gains(conv: nn.Conv2d, x: Tensor) -> bool:
 
 
 class ConvByProducts(torch.autograd.Function):
+    """A convolution whose weight gradient is a matrix product for each kernel position.
+
+    oneDNN's own runs at a third to a half of the forward rate on channels-last fp32 with AVX2.
+    """
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple, padding: tuple
@@ -54,3 +56,18 @@ class ConvByProducts(torch.autograd.Function):
         if ctx.needs_input_grad[2]:
             to_bias = outputs.sum(0)
         return to_x, to_weight, to_bias, None, None
+
+
+class CastTwice(torch.autograd.Function):
+    """A linear layer in the type of `x`, which keeps no cast of its weights for the backward."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return F.linear(x, weight.to(x.dtype), bias.to(x.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        x, weight = ctx.saved_tensors
+        rows = gradient.flatten(0, -2)
+        return gradient @ weight.to(x.dtype), rows.T @ x.flatten(0, -2), rows.sum(0)

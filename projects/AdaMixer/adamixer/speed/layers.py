@@ -10,7 +10,7 @@ from . import gradients
 
 onednn = torch.ops.mkldnn
 
-LARGEST_PACKED = 2**22  # a second fp32 copy of a larger matrix costs memory and gains nothing
+LARGEST_COPIED = 2**22  # a second copy of a larger matrix costs more memory than it gains time
 
 
 def _runs_on_onednn(weight: Tensor) -> bool:
@@ -95,7 +95,7 @@ class ConstantLinear(nn.Module):
     def prepared(self) -> tuple[Tensor, Tensor | None, bool]:
         weight, bias = self.linear.weight.detach(), self.linear.bias
         dtype = _autocast_dtype(weight)
-        shared = dtype == weight.dtype and weight.numel() > LARGEST_PACKED
+        shared = dtype == weight.dtype and weight.numel() > LARGEST_COPIED
         weight = weight.to(dtype)
         fast = _runs_on_onednn(weight)
         if fast and not shared:
@@ -107,3 +107,20 @@ class ConstantLinear(nn.Module):
         if fast:
             return onednn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], None)
         return F.linear(x, weight, bias)
+
+
+class LeanLinear(nn.Module):
+    """A linear layer for training. Autocast would hold a copy of its weights through the step."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    @staticmethod
+    def fits(linear: nn.Linear) -> bool:
+        large = linear.weight.numel() > LARGEST_COPIED
+        return large and linear.weight.requires_grad and linear.bias is not None
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.linear.weight, self.linear.bias
+        return gradients.CastTwice.apply(x.to(_autocast_dtype(weight)), weight, bias)

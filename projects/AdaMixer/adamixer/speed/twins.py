@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ..modeling import Detector
-from .layers import ConstantLinear, FusedConv
+from .layers import ConstantLinear, FusedConv, LeanLinear
 from .memory import reuse_freed_memory
 from .resnet import fuse_resnet
 
@@ -37,6 +37,8 @@ def for_training(model: Detector, compile: bool = False) -> Detector:
     if model.backbone.batch_norm != "train":
         fuse_resnet(twin.backbone.body, inference=False)
     _swap(twin.neck, nn.Conv2d, lambda conv: FusedConv(conv, None, relu=False, constant=False))
+    if not compile:
+        _swap(twin.decoder, nn.Linear, lambda old: LeanLinear(old) if LeanLinear.fits(old) else old)
     return twin.train()
 
 
