@@ -77,11 +77,12 @@ def test_ten_kills_change_nothing(shapes, tmp_path):
         before, process = latest_step(folder), start(*settings(shapes, folder, *more), "--resume")
         if kills == 0:
             wait_for((folder / "config.yaml").exists, process)  # before the first checkpoint
-        else:
-            wait_for(lambda step=before: latest_step(folder) > step, process)
-            time.sleep(rng.uniform(0, 0.4))
-        if kills >= 5 and not during_save:
+        elif kills >= 5 and not during_save:
             wait_for(lambda: any(folder.glob(".checkpoint_*.partial")), process)
+        else:  # counted in steps, or a fast machine would finish the run before the tenth kill
+            later = before + rng.randrange(12)
+            wait_for(lambda step=later: latest_step(folder) > step, process)
+            time.sleep(rng.uniform(0, 0.06))
         os.killpg(process.pid, signal.SIGKILL)
         finish(process, -signal.SIGKILL)
         kills += 1
@@ -95,7 +96,7 @@ def test_ten_kills_change_nothing(shapes, tmp_path):
 @pytest.mark.slow
 def test_two_processes_resume(shapes, tmp_path):
     def begin(name, *more):
-        run = settings(shapes, tmp_path / name, "train.epochs=10", "train.checkpoint_period=3")
+        run = settings(shapes, tmp_path / name, "train.epochs=30", "train.checkpoint_period=3")
         return start(*run, "train.evaluations=2", *more, processes=2)
 
     process = begin("broken")
