@@ -5,8 +5,8 @@ checking every box and every image's header, and registering. Splits this large 
 """
 
 import argparse
+import io
 import json
-import os
 import random
 import resource
 import subprocess
@@ -38,13 +38,12 @@ def write(root: Path, kind: str, count: int) -> None:
     rng = random.Random(0)
     (root / "images").mkdir(parents=True)
     (root / "labels").mkdir()
+    # Files that differ only in a comment: the worst case for the search for copies.
+    Image.new("L", (WIDTH, HEIGHT)).save(blank := io.BytesIO(), "JPEG", comment="#number#")
     images, annotations = [], []
     for index in range(count):
         image = root / "images" / f"{index}.jpg"
-        if index % 1000 == 0:  # file systems limit the links to one file
-            Image.new("RGB", (WIDTH, HEIGHT)).save(original := image)
-        else:
-            os.link(original, image)
+        image.write_bytes(blank.getvalue().replace(b"#number#", b"%8d" % index))
         ranges = (0, CLASSES), (0, 400), (0, 300), (8, 200), (8, 150)
         boxes = [[rng.randrange(*limits) for limits in ranges] for _ in range(BOXES)]
         if kind == "coco":

@@ -37,14 +37,23 @@ def _same_files(train: Split, val: Split) -> set[str]:
 
 
 def _copies(train: Split, val: Split) -> set[str]:
-    """Training images with a validation image's bytes. Only files of equal length are read."""
+    """Training images with a validation image's bytes. The dearer tests get fewer files."""
     ours, theirs = (
-        {s.image: os.path.getsize(s.image) for s in split.samples if os.path.isfile(s.image)}
+        {sample.image for sample in split.samples if os.path.isfile(sample.image)}
         for split in (train, val)
     )
-    lengths = set(ours.values()) & set(theirs.values())
-    in_val = {_digest(image) for image, length in theirs.items() if length in lengths}
-    return {image for image, n in ours.items() if n in lengths and _digest(image) in in_val}
+    for test in (os.path.getsize, _middle, _digest):
+        marks = {image: test(image) for image in ours | theirs}
+        common = {marks[image] for image in ours} & {marks[image] for image in theirs}
+        ours, theirs = ({i for i in images if marks[i] in common} for images in (ours, theirs))
+    return ours
+
+
+def _middle(path: str) -> int:
+    """Tells most uncompressed images apart, whose lengths are all the same."""
+    with open(path, "rb") as file:
+        file.seek(os.path.getsize(path) // 2)
+        return hash(file.read(4096))
 
 
 def _digest(path: str) -> bytes:
