@@ -235,6 +235,13 @@ def test_a_video_that_is_cut_short_is_named_and_its_start_kept(predict):
     assert f"only {kept} of its 12 frames" in found["errors"][0]["error"]
 
 
+def test_a_video_too_wide_for_the_codec_does_not_stop_the_rest(predict):
+    found = predict(film("a.avi", [noise(256, 8200)]), film("b.avi", [noise()]), code=1)
+    assert [video["file"] for video in found["videos"]] == ["b.avi"]
+    assert [error["file"] for error in found["errors"]] == ["a.avi"]
+    assert "8200x256" in found["errors"][0]["error"]
+
+
 def test_a_video_that_states_its_length_by_a_clock_is_whole(tmp_path):
     video = Video(str(film(tmp_path / "a.wmv", [noise()] * 2, "WMV2")))
     assert [seconds for seconds, _ in video] == pytest.approx([0, 0.1])

@@ -35,7 +35,8 @@ class PredictJob:
         if images := [file for file in self.copies if not is_video(file)]:
             self._images(images)
         for file in filter(is_video, self.copies):
-            self._video(file)
+            with self._passing_over(file):
+                self._video(file)
         self.finished = True
 
     def _images(self, files: list[str]) -> None:
@@ -51,26 +52,21 @@ class PredictJob:
                 self.images.append({**self._about(file, pixels), "detections": self._list(found)})
 
     def _video(self, file: str) -> None:
-        video, name = None, self.copies[file]
-        with self._passing_over(file):
-            video = Video(file)
-        if video is None:
-            return
+        video, name = Video(file), self.copies[file]
         frames: list[dict[str, Any]] = []
         with (
             _progress(printable(Path(file).name), "frame", video.stated_frames) as progress,
             writing_video(self.output.path / name, video.fps, self.output.record) as write,
         ):
             for seconds, pixels, found in self.predictor.stream(video):
+                write(self._draw(pixels, found))
                 if not frames:
                     about = self._about(file, pixels)
                     self.videos.append({**about, "fps": video.fps, "frames": frames})
-                write(self._draw(pixels, found))
                 when = {"frame": len(frames), "seconds": round(seconds, 3)}
                 frames.append({**when, "detections": self._list(found)})
                 progress.update()
-        with self._passing_over(file):
-            video.require_whole()
+        video.require_whole()
 
     @contextmanager
     def _passing_over(self, file: str) -> Iterator[None]:
@@ -129,7 +125,7 @@ class PredictJob:
         if not detections and (self.images or frames):
             lines.append("A lower --threshold shows less certain detections.")
         if self.errors:
-            lines.append(f"{_count(len(self.errors), 'file')} could not be read; see above.")
+            lines.append(f"{_count(len(self.errors), 'file')} failed; see above.")
         return "\n".join(lines)
 
 
