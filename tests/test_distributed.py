@@ -40,6 +40,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def start_apart(*settings):
+    """torchrun's variables without torchrun, which would end one process when the other fails."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    shared.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    return [start(*settings, RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
+
+
 def assert_as_one_process(sparse, folder, *more):
     alone = folder.with_name("alone")
     train(*tiny_settings(sparse, alone), *SETTINGS, *more)
@@ -87,14 +94,29 @@ def test_no_thread_is_left_to_abort_the_exit(sparse, tmp_path, more, code):
         "cfg = get_config('adamixer/r50_1x')\n"
     )
     settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS, *more]
-    settings.append(f"--config-file={tmp_path / 'counting.py'}")
-    # torchrun's variables without torchrun, which would end one process when the other fails.
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
-    shared.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
-    for process in [start(*settings, RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]:
+    for process in start_apart(*settings, f"--config-file={tmp_path / 'counting.py'}"):
         output = finish(process, code)
         assert output.endswith("threads: 1\n")
         assert ("non-finite" in output) == bool(code) and "Warning" not in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("split", ["train", "valid"])
+def test_an_image_lost_to_one_process_is_named_by_both(sparse, tmp_path, split):
+    (tmp_path / "losing.py").write_text(
+        "from detectron2.utils import comm\n"
+        "from adamixer import get_config\n"
+        "from adamixer.data import mapper, read_image\n"
+        "def read(record):\n"
+        f"    lost = comm.get_rank() == 0 and '/{split}/' in record['file_name']\n"
+        "    return read_image({**record, 'file_name': 'lost.jpg'} if lost else record)\n"
+        "mapper.read_image = read\n"
+        "cfg = get_config('adamixer/r50_1x')\n"
+    )
+    settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS]
+    for process in start_apart(*settings, f"--config-file={tmp_path / 'losing.py'}"):
+        output = finish(process, 1)
+        assert "Error: lost.jpg" in output and "Traceback" not in output
 
 
 @pytest.mark.skipif(LAUNCHES_ON_CPU or torch.cuda.is_available(), reason="launch works here")

@@ -4,8 +4,9 @@ import atexit
 import gc
 import os
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -48,15 +49,21 @@ def _stop_gloo() -> None:
     comm._LOCAL_PROCESS_GROUP = None
 
 
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """Raise one process's error in all, which would otherwise only find their connection closed."""
+    own = None
+    try:
+        yield
+    except (UserError, OSError) as error:
+        own = error
+    for failure in comm.all_gather(own):
+        if failure:
+            raise failure
+
+
 def on_main(action: Callable[[], T]) -> T:
     """Run in the first process, and give all processes its result or its error."""
-    outcome: Any = None
-    if comm.is_main_process():
-        try:
-            outcome = action()
-        except (UserError, OSError) as error:
-            outcome = error
-    outcome = comm.all_gather(outcome)[0]
-    if isinstance(outcome, UserError | OSError):
-        raise outcome
-    return outcome
+    with failing_together():
+        result = action() if comm.is_main_process() else None
+    return comm.all_gather(result)[0]

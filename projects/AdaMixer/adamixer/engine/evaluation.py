@@ -5,18 +5,19 @@ import math
 from pathlib import Path
 
 from detectron2.data import build_detection_test_loader
-from detectron2.evaluation import inference_on_dataset
+from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.utils import comm
 from omegaconf import DictConfig
 from torch.utils.data import SequentialSampler
 
 from ..data import Data, DetectionEvaluator
+from ..data.loader import Record
 from ..data.mapper import Mapper
 from ..files import write_json
 from ..inference import Inference
 from ..modeling import Detector
 from ..report import Matches, best_threshold
-from .distributed import on_main
+from .distributed import failing_together, on_main
 from .logs import Progress
 
 logger = logging.getLogger(__name__)
@@ -45,20 +46,24 @@ class Evaluation:
 
     def __call__(self, model: Detector) -> dict[str, float]:
         """Writes results.json. Every process gets the scores that the data allows, in percent."""
+        self.evaluator.reset()
+        share = self.data.val[comm.get_rank() :: comm.get_world_size()]
+        with failing_together():
+            if share:  # Detectron2's loop cannot take none, as with fewer images than processes
+                self._detect(model, share)
+        results = self.evaluator.evaluate()
+        return on_main(lambda: self._record(results["bbox"]))
+
+    def _detect(self, model: Detector, records: list[Record]) -> None:
         inference = Inference(model, **self.cfg.test)
         mapper = Mapper([] if self.cfg.test.second_look else [inference.resize], training=False)
-        # With fewer images than processes, some have none, which Detectron2's loop cannot take.
-        share = self.data.val[comm.get_rank() :: comm.get_world_size()]
-        if share:
-            workers = 0 if model.device.type == "cpu" else 2
-            loader = build_detection_test_loader(
-                share, mapper=mapper, sampler=SequentialSampler(share), num_workers=workers
-            )
-            results = inference_on_dataset(inference, Progress(loader, "Evaluated"), self.evaluator)
-        else:
-            self.evaluator.reset()
-            results = self.evaluator.evaluate()
-        return on_main(lambda: self._record(results["bbox"]))
+        workers = 0 if model.device.type == "cpu" else 2
+        loader = build_detection_test_loader(
+            records, mapper=mapper, sampler=SequentialSampler(records), num_workers=workers
+        )
+        collector = DatasetEvaluator()  # scoring waits for the other processes, so it comes later
+        collector.process = self.evaluator.process
+        inference_on_dataset(inference, Progress(loader, "Evaluated"), collector)
 
     def _record(self, scores: dict[str, float]) -> dict[str, float]:
         known = {name: float(value) for name, value in scores.items() if math.isfinite(value)}

@@ -21,6 +21,7 @@ from ..modeling import Detector
 from ..modeling.detector import Inputs
 from ..speed import for_training
 from .cache import FeatureCache
+from .distributed import failing_together
 from .optimizer import build_average, build_optimizer
 from .schedule import Schedule
 
@@ -89,7 +90,8 @@ class Trainer(TrainerBase):
 
     def run_step(self) -> None:
         start = time.perf_counter()
-        inputs = next(self.loader)
+        with failing_together():
+            inputs = next(self.loader)
         loaded = time.perf_counter()
         seed_everything(self.settings.seed, self.steps, comm.get_rank(), 1)
         lr = self.schedule.learning_rate(self.steps, self.seconds)
