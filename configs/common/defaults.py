@@ -15,13 +15,17 @@ data = dict(
         L(T.ResizeShortestEdge)(short_edge_length=[800], max_size=1333, sample_style="choice"),
     ],
     workers=None,  # loading processes; None is 4 beside a GPU and 0 on a CPU
-    cache="",  # a folder for the outputs of a frozen backbone, or backbone and neck
+    views=0,  # train in rounds of this many augmented images; 0 augments anew at every step
+    repeats=1,  # how often a round shows each view
+    cache_gb=4.0,  # memory, in each process, for a frozen backbone's outputs on those views
+    cache="",  # or a folder for the outputs of a frozen backbone, or backbone and neck
 )
 
 train = dict(
     output_dir="output",
     init_checkpoint="",  # a whole detector's weights
     backbone_weights="imagenet",  # without those: `imagenet` from the hub, a file, or `random`
+    head_weights="",  # and for the rest of adamixer/quick: `pretrained`, or a file
     new_modules=[],  # modules that init_checkpoint may lack
     seed=0,  # -1 draws one
     device="auto",

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from .checkpoints import Checkpoint, load_backbone, load_weights, read_checkpoint, trusted_config
+from .checkpoints import Checkpoint, load_backbone, load_head, load_weights, read_checkpoint, trusted_config
 from .config import build, differences, get_config, plain
 from .config.checks import check_sizes
 from .config.overrides import leaves
@@ -111,6 +111,8 @@ def initialise(model: Detector, cfg: DictConfig, class_names: list[str]) -> None
             "model.backbone.freeze_stem=False model.backbone.batch_norm=train."
         )
     load_backbone(backbone, cfg.train.backbone_weights)
+    if cfg.train.head_weights:
+        load_head(model, cfg.train.head_weights, class_names)
 
 
 def describe(model: Detector, cfg: DictConfig) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class Features:
     strides: list[int]
     sizes: Tensor  # [B, 2], width and height in pixels before padding
     padding: Tensor  # [B, H, W] of the coarsest map, true outside the image
+    source: "Features | None" = None  # the backbone's own, where a neck passes them on
 
     @property
     def scale(self) -> Tensor:

@@ -3,17 +3,20 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import timm
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..modeling import Detector, TimmBackbone
+from ..modeling import DetailedViT, Detector, TimmBackbone
 from .format import Checkpoint
-from .sources import read_file, weights_in
+from .sources import read_checkpoint, read_file, weights_in
 
 logger = logging.getLogger(__name__)
 
+PRETRAINED_HEAD = Path(__file__).with_name("quick_head.safetensors")
 # These have a row for each class, and then one for the background where the model has it.
 _CLASS_LAYER = re.compile(r"\.(classifier\.(weight|bias)|class_embedding)$")
 
@@ -43,30 +46,79 @@ def load_weights(
     logger.info(f"Loaded {checkpoint.source}.")
 
 
-def load_backbone(backbone: TimmBackbone, source: str) -> None:
-    """`source` is `imagenet` for the hub's weights of that name, a file, or `random`."""
+def load_head(model: Detector, source: str, class_names: list[str]) -> None:
+    """Load all but the backbone. `source` is `pretrained` for the package's own, or a file."""
+    checkpoint = read_checkpoint(PRETRAINED_HEAD if source == "pretrained" else source)
+    own = _learned(model.state_dict())
+    kept = {key: value for key, value in own.items() if not is_in_head(key)}
+    head = {key: value for key, value in checkpoint.model.items() if is_in_head(key)}
+    # Rows of classes that it was pre-trained on would disturb the probe's fit, whatever their name.
+    unnamed = replace(checkpoint, class_names=[])
+    weights = _adapt_classes(model, own, head, unnamed, class_names)
+    _load_exactly(model, own, {**kept, **weights}, checkpoint.source)
+    logger.info(f"Loaded the {source} head.")
+
+
+def is_in_head(key: str) -> bool:
+    """Whether a weight carries over from pre-training."""
+    return not key.startswith(("backbone.", "decoder.probe."))
+
+
+def load_backbone(backbone: nn.Module, source: str) -> None:
+    """`source` is `imagenet` for the hub's weights of that name, `random`, or a file.
+
+    A folder has a file for each of the backbone's timm models, named as the model is.
+    """
     if source == "random":
         logger.info("The backbone starts from random weights.")
         return
-    overlay = None
-    if source != "imagenet":
-        path = Path(source).expanduser()
-        if not path.is_file():
+    parts = [part for part in backbone.modules() if isinstance(part, TimmBackbone | DetailedViT)]
+    for part in parts:
+        file = None if source == "imagenet" else _backbone_file(part.name, source, len(parts))
+        try:
+            overlay = file and {"state_dict": _whole_timm_model(part.name, file)}
+            pretrained = part.create(pretrained=True, pretrained_cfg_overlay=overlay)
+        except UserError:
+            raise
+        except Exception as error:  # neither timm nor the hub's client has a base for its errors
             raise UserError(
-                f"train.backbone_weights is imagenet, random or a file, not {source!r}."
-            )
-        overlay = {"state_dict": weights_in(read_file(path), path)}
-    try:
-        pretrained = backbone.create(pretrained=True, pretrained_cfg_overlay=overlay)
-    except Exception as error:  # neither timm nor the hub's client has a base for its errors
+                f"Cannot load {file or 'the hub'}'s weights for {part.name}: {str(error)[:300]}\n"
+                "Set train.backbone_weights to a file of that model's weights, or to random."
+            ) from error
+        own = _learned(part.body.state_dict())
+        offsets = {key: value for key, value in own.items() if ".conv_offset." in key}
+        _load_exactly(part.body, own, {**offsets, **_learned(pretrained.state_dict())}, source)
+        logger.info(f"Loaded {part.name} from {file or 'the hub'}.")
+
+
+def _backbone_file(name: str, source: str, models: int) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file() and models == 1:
+        return path
+    if not path.exists():
         raise UserError(
-            f"Cannot load {source} weights for {backbone.name}: {str(error)[:300]}\n"
-            "Set train.backbone_weights to a file of that model's weights, or to random."
-        ) from error
-    own = _learned(backbone.body.state_dict())
-    offsets = {key: value for key, value in own.items() if ".conv_offset." in key}
-    _load_exactly(backbone.body, own, {**offsets, **_learned(pretrained.state_dict())}, source)
-    logger.info(f"Loaded {source} weights for {backbone.name}; the rest of the model is new.")
+            f"train.backbone_weights is imagenet, random, a file or a folder, not {source!r}."
+        )
+    for file in (path / f"{name}.safetensors", path / f"{name}.pth"):
+        if file.is_file():
+            return file
+    raise UserError(
+        f"train.backbone_weights must be a folder that holds {name}.safetensors or {name}.pth."
+    )
+
+
+def _whole_timm_model(name: str, file: Path) -> dict[str, Tensor]:
+    """The file's weights, if they are all of this model's and no others. Any classifier will do.
+
+    timm checks nothing when it loads a feature extractor, so the whole model is loaded first.
+    """
+    blank = timm.create_model(name)
+    classifier = f"{blank.pretrained_cfg['classifier']}."
+    weights = weights_in(read_file(file), file)
+    weights = {key: value for key, value in weights.items() if not key.startswith(classifier)}
+    weights.update({k: v for k, v in blank.state_dict().items() if k.startswith(classifier)})
+    overlay = {"state_dict": weights}
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay).state_dict()
 
 
 def _learned(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -105,6 +157,7 @@ def _adapt_classes(
     names: list[str],
 ) -> dict[str, Tensor]:
     keys = [key for key in own if _CLASS_LAYER.search(key) and key in weights]
+    keys = [key for key in keys if len(own[key]) == model.classification.width]  # not objectness
     if checkpoint.class_names is None and all(own[k].shape == weights[k].shape for k in keys):
         logger.info(f"{checkpoint.source} names no classes; its rows are taken in order.")
         return weights
@@ -122,8 +175,9 @@ def _adapt_classes(
             background = {-1: -1} if len(own[key]) > len(names) else {}
             for new, old in {**kept, **background}.items():
                 adapted[key][new] = weights[key][old]
-    logger.info(
-        f"Class layers adapted to {len(names)} classes: {len(kept)} keep their rows by name, "
-        f"and {len(names) - len(kept)} restart."
-    )
+    if checkpoint.class_names != []:
+        logger.info(
+            f"Class layers adapted to {len(names)} classes: {len(kept)} keep their rows by name, "
+            f"and {len(names) - len(kept)} restart."
+        )
     return adapted

@@ -50,6 +50,9 @@ _RULES: dict[str, Rule] = {
     "train.max_skipped": _whole(1),
     "optimizer.lr": _optional(_POSITIVE),
     "data.fraction": (lambda v: _number(v) and 0 < v <= 1, "above 0 and at most 1"),
+    "data.views": _optional(_whole(0)),
+    "data.repeats": _optional(_whole(1)),
+    "data.cache_gb": _POSITIVE,
     "data.workers": _optional(_whole(0)),
     "test.min_size": _optional(_whole(32)),
     "test.max_size": _optional(_whole(32)),
@@ -68,7 +71,7 @@ def check_config(cfg: DictConfig, defaults: DictConfig) -> None:
             raise unknown_key(key, known)
     for key in known:
         if key.startswith(sections) and key not in present:
-            raise UserError(f"The config lacks {key}. Start from configs/common/defaults.py.")
+            OmegaConf.update(cfg, key, OmegaConf.select(defaults, key))
 
     for key, (holds, wanted) in _RULES.items():
         value = OmegaConf.select(cfg, key)

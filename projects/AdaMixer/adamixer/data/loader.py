@@ -20,6 +20,7 @@ from torch.utils.data import Dataset, Sampler, get_worker_info
 from ..errors import UserError
 
 Record = dict[str, Any]
+SAMPLE = 1000  # images
 
 
 def seed_everything(*keys: int) -> None:
@@ -74,19 +75,23 @@ class Batches(Dataset):
             self._epoch, self._order = epoch, rng.permutation(groups).reshape(-1, self.batch_size)
         return self._order
 
+    def pass_around(self, step: int) -> range:
+        """Steps that stand for the data about this one."""
+        return range(step, step + min(self.steps_per_epoch, SAMPLE // self.batch_size + 1))
+
+    def sample(self, step: int, slot: int) -> Record:
+        epoch, row = divmod(step, self.steps_per_epoch)
+        seed_everything(self.seed, step, slot)
+        return self.mapper(self.records[self.order(epoch)[row, slot]])
+
     def __getitem__(self, step: int) -> list[Record] | UserError:
         if get_worker_info() is not None:
             # Leave the process group, so that a signal to it does not kill us before the save.
             os.setpgrp()
-        epoch, row = divmod(step, self.steps_per_epoch)
-        batch = []
-        for slot in self.slots:
-            seed_everything(self.seed, step, slot)
-            try:
-                batch.append(self.mapper(self.records[self.order(epoch)[row, slot]]))
-            except UserError as error:
-                return error  # raised in a worker, it would arrive with a traceback in its text
-        return batch
+        try:
+            return [self.sample(step, slot) for slot in self.slots]
+        except UserError as error:
+            return error  # raised in a worker, it would arrive with a traceback in its text
 
     def stream(self, first_step: int, workers: int) -> Generator[list[Record], None, None]:
         loader = build_batch_data_loader(

@@ -15,6 +15,7 @@ from ..config import build
 from ..data import Data, prepare_data
 from ..data.loader import Batches, seed_everything, take_fraction
 from ..data.mapper import Mapper
+from ..data.views import Views
 from ..devices import choose_device
 from ..errors import Interrupted, UserError
 from ..files import write_json
@@ -57,13 +58,13 @@ def train(cfg: DictConfig, resume: bool = False) -> None:
         _train(cfg, folder, resume_point)
 
 
-def _prepare(cfg: DictConfig, training: bool) -> Data:
+def _prepare(cfg: DictConfig, training: bool, stored: dict | None = None) -> Data:
     settings = cfg.data
     data = prepare_data(
         settings.root or None, settings.train or None, settings.val or None, training=training
     )
     if training:
-        derive_settings(cfg, data.train)
+        derive_settings(cfg, take_fraction(data.train, settings.fraction, cfg.train.seed), stored)
     if data.max_objects > cfg.model.queries.count:
         logger.warning(
             f"An image has {data.max_objects} objects, but {cfg.model.queries.count} queries can "
@@ -76,7 +77,10 @@ def _build_trainer(cfg: DictConfig, data: Data, fresh: bool) -> Trainer:
     settings = cfg.train
     records = take_fraction(data.train, cfg.data.fraction, settings.seed)
     mapper = Mapper(build(cfg.data.augmentations), training=True)
-    batches = Batches(records, mapper, settings.batch_size, settings.images_per_pass, settings.seed)
+    layout = records, mapper, settings.batch_size, settings.images_per_pass, settings.seed
+    batches = Batches(*layout)
+    if cfg.data.views:
+        batches = Views(*layout, count=cfg.data.views, repeats=cfg.data.repeats)
     device = choose_device(settings.device)
     seed_everything(settings.seed)
     model = build(cfg.model)
@@ -100,7 +104,7 @@ def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> Non
     if cfg.train.seed < 0:
         drawn = state["run"]["config"]["train"]["seed"] if state else comm.shared_random_seed()
         cfg.train.seed = int(drawn)
-    data = _prepare(cfg, training=True)
+    data = _prepare(cfg, training=True, stored=state["run"]["config"] if state else None)
     cfg.model.classification.num_classes = len(data.class_names)
     identity = run_identity(cfg, data)
     if state:

@@ -37,11 +37,12 @@ def clock(seconds: float) -> str:
 class Progress:
     """A loader that logs how far it has come."""
 
-    def __init__(self, loader: Any, what: str) -> None:
+    def __init__(self, loader: Any, what: str, length: int | None = None) -> None:
         self.loader, self.what = loader, what
+        self.length = len(loader) if length is None else length
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return self.length
 
     def __iter__(self) -> Iterator[Any]:
         start = logged = time.monotonic()

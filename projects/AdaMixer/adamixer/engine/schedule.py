@@ -8,6 +8,7 @@ from ..config import build
 
 WARMUP_START = 0.001
 LONGEST_WARMUP = 0.1  # of the run
+LEAST_TRAINING = 0.1
 
 
 class Schedule:
@@ -19,6 +20,7 @@ class Schedule:
         by_epochs = math.ceil(round(train.epochs * steps_per_epoch, 6)) if train.epochs else None
         self.steps: float = min(by_epochs or math.inf, train.max_iter or math.inf)
         self.seconds: float = 60 * (train.max_minutes or math.inf)
+        self.opening = 0.0  # seconds that went by before the first step
         self.warmup_steps = train.warmup_steps
         self.multiplier = build(cfg.lr_multiplier)
         scaled = train.base_lr * math.sqrt(train.batch_size / train.base_batch_size)
@@ -26,7 +28,9 @@ class Schedule:
 
     def progress(self, steps: int, seconds: float) -> float:
         """From 0 to 1, after this much training."""
-        return min(max(steps / self.steps, seconds / self.seconds), 1.0)
+        # However long the opening took, some time is left to train in.
+        length = max(self.seconds - self.opening, LEAST_TRAINING * self.seconds)
+        return min(max(steps / self.steps, (seconds - self.opening) / length, 0), 1.0)
 
     def learning_rate(self, steps: int, seconds: float) -> float:
         progress = self.progress(steps, seconds)

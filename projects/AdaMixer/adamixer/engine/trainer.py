@@ -15,13 +15,17 @@ from detectron2.utils.events import EventStorage
 from omegaconf import DictConfig
 
 from ..data.loader import Batches, seed_everything
+from ..data.views import Views
 from ..devices import autocast, choose_precision
 from ..errors import UserError
 from ..modeling import Detector
 from ..modeling.detector import Inputs
 from ..speed import for_training
+from ..structures import Features
 from .cache import FeatureCache
 from .distributed import failing_together
+from .logs import Progress
+from .opening import fit_probe, unfitted_probe
 from .optimizer import build_average, build_optimizer
 from .schedule import Schedule
 
@@ -46,7 +50,8 @@ class Trainer(TrainerBase):
         self.precision = choose_precision(cfg.train.precision, model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self.precision == "fp16")
         self.fast = for_training(model, cfg.train.compile)
-        self.cache = FeatureCache(cfg, self.fast, self.precision) if cfg.data.cache else None
+        cached = cfg.data.cache or (cfg.data.views and "backbone" in model.frozen)
+        self.cache = FeatureCache(cfg, self.fast, self.precision) if cached else None
         on_gpu = model.device.type == "cuda"
         self.workers = (4 if on_gpu else 0) if cfg.data.workers is None else cfg.data.workers
         self.parallel = create_ddp_model(
@@ -79,6 +84,8 @@ class Trainer(TrainerBase):
         stream = self.batches.stream(self.steps, self.workers)
         with EventStorage(self.iter) as self.storage, contextlib.closing(stream) as self.loader:
             try:
+                if not self.finished:
+                    self._open()
                 self.before_train()
                 while not self.finished:
                     self.iter = self.steps
@@ -87,6 +94,28 @@ class Trainer(TrainerBase):
                     self.after_step()
             finally:
                 self.after_train()
+
+    def _open(self) -> None:
+        """Encode the views and fit new classes. On resuming, the time was counted before."""
+        start, steps = time.perf_counter(), self.batches.pass_around(self.steps)
+        probe = None if self.steps else unfitted_probe(self.model)
+        if not (probe or (self.cache and isinstance(self.batches, Views))):
+            return
+        samples = ([self.batches.sample(step, s) for s in self.batches.slots] for step in steps)
+        batches = Progress(samples, "Encoded batch", len(steps))
+        encode = self.cache.read if self.cache else self._extract
+        with autocast(self.precision, self.model.device):
+            if probe:
+                fit_probe(probe, batches, len(steps) * self.batches.batch_size, encode)
+            else:
+                with failing_together():
+                    for inputs in batches:
+                        encode(inputs)
+        if not self.steps:
+            self.seconds = self.schedule.opening = max(comm.all_gather(time.perf_counter() - start))
+
+    def _extract(self, inputs: Inputs) -> Features:
+        return self.fast.extract(*self.fast.batch(inputs))
 
     def run_step(self) -> None:
         start = time.perf_counter()
@@ -167,6 +196,7 @@ class Trainer(TrainerBase):
             **super().state_dict(),
             "steps": self.steps,
             "seconds": self.seconds,
+            "opening": self.schedule.opening,
             "skipped": self.skipped,
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -177,6 +207,7 @@ class Trainer(TrainerBase):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.steps, self.seconds, self.skipped = state["steps"], state["seconds"], state["skipped"]
+        self.schedule.opening = state.get("opening", 0.0)
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:

@@ -2,6 +2,8 @@
 
 from .adamixer.decoder import AdaMixerDecoder
 from .adamixer.neck import ChannelMapper
+from .adamixer.probe import ProbedDecoder
+from .adamixer.token_pyramid import TokenPyramid
 from .backbone import TimmBackbone
 from .detector import AdaMixer, Detector, TwoPassDETR
 from .detr.decoder import DetrDecoder
@@ -10,19 +12,23 @@ from .modulators import CooccurrenceModulator, GraphModulator
 from .proposals import ProposedQueries
 from .queries import LearnedQueries
 from .two_pass import TwoPass
+from .vit import DetailedViT
 
 __all__ = [
     "AdaMixer",
     "AdaMixerDecoder",
     "ChannelMapper",
     "CooccurrenceModulator",
+    "DetailedViT",
     "Detector",
     "DetrDecoder",
     "DetrEncoder",
     "GraphModulator",
     "LearnedQueries",
+    "ProbedDecoder",
     "ProposedQueries",
     "TimmBackbone",
+    "TokenPyramid",
     "TwoPass",
     "TwoPassDETR",
 ]

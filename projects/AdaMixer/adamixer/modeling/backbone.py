@@ -14,11 +14,19 @@ from .deformable import DeformableConv
 _LOADING_OPTIONS = ("pretrained", "checkpoint", "cache_dir")
 
 
+def require_timm_model(name: str) -> None:
+    if ":" in name or not timm.is_model(name):
+        near = difflib.get_close_matches(name.split(".")[0], timm.list_models(), 1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        raise UserError(f"timm has no model named {name!r}.{hint}")
+
+
 class TimmBackbone(nn.Module):
     """The last `levels` feature maps of a timm model. Building one downloads nothing.
 
     Args:
         name: timm's name, with the tag of its ImageNet weights, such as `resnet50.tv_in1k`.
+        skip: leave out this many of the coarsest maps, and the layers that only they need.
         freeze_stem: freeze everything up to the end of the stage at stride 4.
         batch_norm: `frozen_statistics` (scale and bias train), `frozen`, or `train`.
         deformable: stages, such as `layer2`, whose 3x3 convolutions become deformable.
@@ -31,6 +39,7 @@ class TimmBackbone(nn.Module):
         *,
         name: str,
         levels: int = 4,
+        skip: int = 0,
         freeze_stem: bool = True,
         batch_norm: str = "frozen_statistics",
         deformable: Sequence[str] = (),
@@ -38,11 +47,9 @@ class TimmBackbone(nn.Module):
         options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.levels, self.options = name, levels, dict(options or {})
-        if ":" in name or not timm.is_model(name):
-            near = difflib.get_close_matches(name.split(".")[0], timm.list_models(), 1)
-            hint = f" Did you mean {near[0]}?" if near else ""
-            raise UserError(f"timm has no model named {name!r}.{hint}")
+        self.name, self.options = name, dict(options or {})
+        self.indices = tuple(range(-levels - skip, -skip))
+        require_timm_model(name)
         if any(option.startswith(_LOADING_OPTIONS) for option in self.options):
             raise UserError("Backbone options cannot load weights; use train.backbone_weights.")
         if batch_norm not in ("frozen_statistics", "frozen", "train"):
@@ -74,9 +81,8 @@ class TimmBackbone(nn.Module):
 
     def create(self, **loading: Any) -> Any:
         """The timm model behind this backbone."""
-        indices = tuple(range(-self.levels, 0))
         return timm.create_model(
-            self.name, features_only=True, out_indices=indices, **self.options, **loading
+            self.name, features_only=True, out_indices=self.indices, **self.options, **loading
         )
 
     def _make_deformable(self, stage: str) -> None:

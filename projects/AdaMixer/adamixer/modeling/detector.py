@@ -46,7 +46,7 @@ class Detector(nn.Module):
         two_pass: TwoPass | None = None,
         pixel_mean: Sequence[float] | None = None,
         pixel_std: Sequence[float] | None = None,
-        frozen: Sequence[str] = (),
+        frozen: Sequence[str] | None = (),
     ) -> None:
         super().__init__()
         neck.connect(backbone.channels)
@@ -61,7 +61,7 @@ class Detector(nn.Module):
             values = torch.tensor(list(given or getattr(backbone, name)), dtype=torch.float32)
             self.register_buffer(name, values.view(3, 1, 1), persistent=False)
 
-        self.frozen = list(frozen)
+        self.frozen = list(frozen or ())
         for name in self.frozen:
             if name not in PARTS or getattr(self, name) is None:
                 raise UserError(f"This model has no part named {name!r} to freeze.")

@@ -21,9 +21,9 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def classifier(dim: int, classification: Classification) -> nn.Linear:
+def classifier(dim: int, classification: Classification, width: int | None = None) -> nn.Linear:
     """Keep the result in an attribute named `classifier`: that marks its rows as classes."""
-    layer = linear(dim, classification.width)
+    layer = linear(dim, width or classification.width)
     if classification.initial_bias is not None:
         nn.init.constant_(layer.bias, classification.initial_bias)
     return layer

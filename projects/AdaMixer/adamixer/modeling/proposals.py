@@ -23,6 +23,7 @@ class ProposedQueries(nn.Module):
 
     Args:
         count: no weights depend on it. Training derives None from its data; elsewhere it is 100.
+        class_agnostic: cells guess only whether there is an object: the last of the logits.
     """
 
     def __init__(
@@ -33,10 +34,11 @@ class ProposedQueries(nn.Module):
         dim: int,
         hidden: int = 128,
         levels: int = 3,
+        class_agnostic: bool = False,
     ) -> None:
         super().__init__()
         count = 100 if count is None else count
-        if classification.width != classification.num_classes:
+        if classification.width != classification.num_classes and not class_agnostic:
             raise UserError("Proposed queries need sigmoid scores, with no background class.")
         if count < 1:
             raise UserError(f"A detector needs at least one query, not {count}.")
@@ -45,7 +47,8 @@ class ProposedQueries(nn.Module):
         self.tower = nn.Sequential(
             nn.Conv2d(dim, hidden, 3, padding=1), nn.GroupNorm(4, hidden), nn.ReLU()
         )
-        self.classifier = classifier(hidden, classification)
+        self.width = classification.width
+        self.classifier = classifier(hidden, classification, 1 if class_agnostic else None)
         nn.init.normal_(self.classifier.weight, std=0.01)
         self.box_update = zero_linear(hidden, 4)
         self.content = nn.Sequential(linear(hidden, dim), nn.LayerNorm(dim))
@@ -67,6 +70,7 @@ class ProposedQueries(nn.Module):
         scores = probabilities.amax(-1).masked_fill(~inside, NO_CELL)
         chosen, kept = distinct_best(scores, boxes.detach(), self.count)
         logits = (_take(probabilities, chosen) * kept[..., None]).logit(1e-5)
+        logits = F.pad(logits, (self.width - self.classifier.out_features, 0))
         return Queries(self.content(_take(x, chosen)), _take(boxes.detach(), chosen), logits, cells)
 
 

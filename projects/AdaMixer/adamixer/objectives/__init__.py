@@ -1,6 +1,6 @@
 """What detectors are trained on. A checkpoint's config may name the classes exported here."""
 
-from .classification import IoUAware, SigmoidFocal, SoftmaxWithBackground
+from .classification import IoUAware, ObjectnessAndClass, SigmoidFocal, SoftmaxWithBackground
 from .combined import Combined
 from .denoising import Denoising
 from .overlap_loss import OverlapLoss
@@ -11,6 +11,7 @@ __all__ = [
     "Combined",
     "Denoising",
     "IoUAware",
+    "ObjectnessAndClass",
     "OverlapLoss",
     "ProposalLoss",
     "SetLoss",

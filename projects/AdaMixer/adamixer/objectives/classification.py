@@ -53,6 +53,42 @@ class IoUAware(SigmoidFocal):
         return losses.flatten(1).sum(1) / max(matches, 1)
 
 
+class ObjectnessAndClass(SigmoidFocal):
+    """A softmax says which class, and a last logit, IoU-aware, whether there is an object at all.
+
+    So finding objects is learned apart from naming them, and carries over to any classes.
+    """
+
+    def __init__(self, *, num_classes: int, gamma: float = 1.5) -> None:
+        super().__init__(num_classes=num_classes, gamma=gamma)
+        self.width = num_classes + 1
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        objectness = logits[..., -1:].sigmoid()
+        return torch.cat([objectness * logits[..., :-1].softmax(-1), 1 - objectness], -1)
+
+    def is_background(self, probabilities: Tensor, threshold: float) -> Tensor:
+        return super().is_background(probabilities[..., :-1], threshold)
+
+    def cost(self, logits: Tensor, classes: Tensor) -> Tensor:
+        found = super().cost(logits[..., -1:], torch.zeros_like(classes))
+        return found - 0.5 * logits[..., :-1].softmax(-1)[..., classes]
+
+    def loss(
+        self, logits: Tensor, labels: Tensor, ious: Tensor, queries: int, matches: int
+    ) -> Tensor:
+        matched = labels < self.num_classes
+        found = quality_loss(logits[..., -1:], ious[..., None] ** self.gamma, matched, self.gamma)
+        named = F.cross_entropy(
+            logits[..., :-1].movedim(-1, 1), labels, ignore_index=self.num_classes, reduction="none"
+        )
+        return (found[..., 0] + ious * named).flatten(1).sum(1) / max(matches, 1)
+
+    def select(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scores, index = self.probabilities(logits)[..., :-1].flatten(1).topk(logits.shape[1])
+        return scores, index % self.num_classes, index // self.num_classes
+
+
 def quality_loss(logits: Tensor, targets: Tensor, on_object: Tensor, gamma: float) -> Tensor:
     """Cross-entropy with soft targets, [..., K], that discounts easy guesses off any object [...].
 

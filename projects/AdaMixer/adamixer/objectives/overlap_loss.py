@@ -14,12 +14,20 @@ class OverlapLoss:
 
     The class term is a softmax, which says which class but not how sure. So matching alone
     decides which query scores high, and duplicates still learn to score low.
+
+    Args:
+        num_classes: how many of the logits are classes, if not all.
     """
 
     def __init__(
-        self, *, least_iou: float = 0.4, class_weight: float = 2.0, giou_weight: float = 6.0
+        self,
+        *,
+        least_iou: float = 0.4,
+        class_weight: float = 2.0,
+        giou_weight: float = 6.0,
+        num_classes: int | None = None,
     ) -> None:
-        self.least_iou = least_iou
+        self.least_iou, self.num_classes = least_iou, num_classes
         self.class_weight, self.giou_weight = class_weight, giou_weight
 
     def __call__(
@@ -41,7 +49,8 @@ class OverlapLoss:
                 # Each object counts once, however many queries are on it.
                 share = on / ((nearest[:, None] == nearest) * on).sum(1).clamp(min=1)
                 classes = target.gt_classes.to(device, non_blocking=True)[nearest]
-                logits, boxes = predictions.logits[:, i], predictions.boxes[:, i]
+                logits = predictions.logits[:, i, :, : self.num_classes]
+                boxes = predictions.boxes[:, i]
                 labels = classes.expand(len(logits), -1)
                 wrong = F.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
                 entropy = entropy + (share * wrong).sum()

@@ -41,6 +41,7 @@ class ProposalLoss:
         for i, target in enumerate(targets):
             if len(target):
                 classes = target.gt_classes.to(device, non_blocking=True)
+                classes = classes.clamp(max=cells.logits.shape[-1] - 1)  # 0, if class-agnostic
                 truth = target.gt_boxes.tensor.to(device, non_blocking=True)
                 chosen, kept = assign(cells, i, classes, truth, self.positives)
                 boxes = cells.boxes[i, chosen]

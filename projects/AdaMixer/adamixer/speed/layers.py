@@ -85,15 +85,21 @@ class FusedConv(nn.Module):
 
 
 class ConstantLinear(nn.Module):
-    """A linear layer for inference: cast once, and on a CPU run by oneDNN in place of BLAS."""
+    """A linear layer for inference: cast once, and on a CPU run by oneDNN in place of BLAS.
 
-    def __init__(self, linear: nn.Linear) -> None:
+    Its outputs are multiplied by `scale`, or go through a GELU, at no further cost.
+    """
+
+    def __init__(self, linear: nn.Linear, scale: Tensor | None = None, gelu: bool = False) -> None:
         super().__init__()
-        self.linear = linear
+        self.linear, self.scale, self.gelu = linear, scale, gelu
 
     @functools.cached_property
+    @torch.no_grad()
     def prepared(self) -> tuple[Tensor, Tensor | None, bool]:
         weight, bias = self.linear.weight.detach(), self.linear.bias
+        if self.scale is not None:
+            weight, bias = weight * self.scale[:, None], None if bias is None else bias * self.scale
         dtype = _autocast_dtype(weight)
         shared = dtype == weight.dtype and weight.numel() > LARGEST_COPIED
         weight = weight.to(dtype)
@@ -105,8 +111,10 @@ class ConstantLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight, bias, fast = self.prepared
         if fast:
-            return onednn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], None)
-        return F.linear(x, weight, bias)
+            after: tuple = ("gelu", [], "none") if self.gelu else ("none", [], None)
+            return onednn._linear_pointwise(x.to(weight.dtype), weight, bias, *after)
+        y = F.linear(x, weight, bias)
+        return F.gelu(y) if self.gelu else y
 
 
 class LeanLinear(nn.Module):

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from ..modeling import Detector
+from ..modeling import DetailedViT, Detector, TimmBackbone
 from .layers import ConstantLinear, FusedConv, LeanLinear
 from .memory import reuse_freed_memory
 from .resnet import fuse_resnet
+from .vit import fuse_vit
 
 
 def _twin(model: Detector, compile: bool) -> Detector:
@@ -31,11 +32,25 @@ def _swap(part: nn.Module, kind: type, faster: Callable[[Any], nn.Module]) -> No
                 setattr(parent, name, faster(layer))
 
 
+def _fuse_backbone(backbone: nn.Module, inference: bool) -> None:
+    for part in list(backbone.modules()):
+        if isinstance(part, TimmBackbone) and (inference or part.batch_norm != "train"):
+            fuse_resnet(part.body, inference)
+        elif isinstance(part, DetailedViT) and inference:
+            fuse_vit(part.body)
+
+
+def constant_backbone(backbone: nn.Module) -> nn.Module:
+    """Rewrite a backbone in place, as `for_inference` does its copy."""
+    reuse_freed_memory()
+    _fuse_backbone(backbone, inference=True)
+    return backbone
+
+
 def for_training(model: Detector, compile: bool = False) -> Detector:
     """Training this trains `model`. Its frozen weights must not change after its first pass."""
     twin = _twin(model, compile)
-    if model.backbone.batch_norm != "train":
-        fuse_resnet(twin.backbone.body, inference=False)
+    _fuse_backbone(twin.backbone, inference="backbone" in model.frozen)
     _swap(twin.neck, nn.Conv2d, lambda conv: FusedConv(conv, None, relu=False, constant=False))
     if not compile:
         _swap(twin.decoder, nn.Linear, lambda old: LeanLinear(old) if LeanLinear.fits(old) else old)
@@ -45,7 +60,7 @@ def for_training(model: Detector, compile: bool = False) -> Detector:
 def for_inference(model: Detector, compile: bool = False) -> Detector:
     """Run it without gradients, at one precision, and make another when the weights change."""
     twin = _twin(model, compile)
-    fuse_resnet(twin.backbone.body, inference=True)
+    _fuse_backbone(twin.backbone, inference=True)
     _swap(twin.neck, nn.Conv2d, lambda conv: FusedConv(conv, None, relu=False, constant=True))
     _swap(twin.neck, nn.Linear, ConstantLinear)
     if not compile:

@@ -1,0 +1,43 @@
+"""The model and recipe for one's own data: DINOv2, and a head that is pre-trained to find objects."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+from fvcore.common.param_scheduler import LinearParamScheduler
+
+from adamixer.data.zoom import RandomZoom
+from adamixer.engine.muon import Muon
+from adamixer.modeling import DetailedViT, ProbedDecoder, TokenPyramid
+from adamixer.objectives import ObjectnessAndClass
+
+from ..common.defaults import data, test, train
+from ..common.proposed import model
+
+model.backbone.update(name="resnet18.tv_in1k", levels=2, skip=2)
+model.backbone = L(DetailedViT)(
+    name="vit_small_patch14_dinov2.lvd142m", blocks=[6, 9, 12], detail=model.backbone
+)
+model.neck = L(TokenPyramid)(dim="${..decoder.dim}")
+model.queries.update(hidden=64, class_agnostic=True)
+model.decoder.update(_target_=ProbedDecoder, probed=[1152])
+model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=25, mixing=["channel"])
+model.classification = L(ObjectnessAndClass)(num_classes=80, gamma=1.5)
+model.objective.overlap.num_classes = "${model.classification.num_classes}"
+model.objective.denoising = None
+
+# None: the training data, the run's length and the device decide.
+model.queries.count = None
+model.frozen = None
+test.update(min_size=None, max_size=None)
+data.update(views=None, repeats=None)
+
+data.augmentations = [
+    L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),
+    L(T.RandomFlip)(prob=0.5),
+    L(RandomZoom)(most=1.25),
+]
+
+train.update(head_weights="pretrained", epochs=None, max_minutes=10.0, evaluations=2)
+train.update(batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4, warmup_steps=20)
+train.lr_factors = dict(backbone=0.01, decoder=0.5, generator=0.3, probe=0.2)
+optimizer = L(Muon)(lr=None, weight_decay=0.02, betas=[0.9, 0.99], momentum=0.9, fused=True)
+lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.0)

@@ -1,0 +1,85 @@
+"""What a run can afford, in a unit that follows the machine: encodings of one standard image."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import torch
+from detectron2.utils import comm
+from omegaconf import DictConfig
+
+from ..config import build
+from ..devices import autocast, choose_device, choose_precision
+from ..speed import constant_backbone
+
+STANDARD_SIDE = 448
+HEAD_COST = 0.55  # of training the head on an image, against encoding it
+REPEATS = 6  # of each view, where that ends the run
+FULL_TRAINING = 150_000  # the encodings from which a CPU trains the backbone too: some hours
+CACHE_SLACK = 0.9  # views differ in size
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Args:
+    encodings: how many the run's time would buy.
+    images: how many the run trains on, if it is measured in steps.
+    bytes_per_pixel: of the backbone's features.
+    """
+
+    encodings: float
+    images: float
+    bytes_per_pixel: float
+    on_gpu: bool
+
+    @classmethod
+    def of(cls, cfg: DictConfig, dataset_size: int) -> "Budget":
+        train = cfg.train
+        device = choose_device(train.device)
+        precision = choose_precision(train.precision, device)
+        backbone = build(cfg.model.backbone).to(device).eval()
+        values = sum(c / stride**2 for c, stride in zip(backbone.channels, backbone.strides))
+        by_steps = (train.max_iter or math.inf) * train.batch_size
+        images = min((train.epochs or math.inf) * dataset_size, by_steps)
+        encodings = images * (HEAD_COST + 1 / REPEATS)
+        if train.max_minutes:
+            seconds = max(comm.all_gather(_time_encoding(backbone, device, precision)))
+            encodings = min(encodings, comm.get_world_size() * 60 * train.max_minutes / seconds)
+        size = 4 if precision == "fp32" else 2
+        return cls(encodings, images, size * values, device.type == "cuda")
+
+    @property
+    def trains_backbone(self) -> bool:
+        return self.on_gpu or self.encodings >= FULL_TRAINING
+
+    @property
+    def side(self) -> float:
+        """Of the largest square image worth its time. It doubles with 32 times the budget."""
+        return min(max(STANDARD_SIDE * (self.encodings / 2000) ** 0.2, 320), 800)
+
+    def views(self, pixels: float, cache_bytes: float) -> tuple[int, int]:
+        """How many views of this size a round has, and how often it shows each."""
+        area = pixels / STANDARD_SIDE**2
+        head = HEAD_COST * (0.4 + 0.6 * area)  # the decoder's share is the same at any size
+        encoding = area * (0.7 + 0.3 * area)  # attention's grows faster than the area
+        affordable = min(self.encodings / (encoding + REPEATS * head), self.images / REPEATS)
+        if self.encodings == self.images * (HEAD_COST + 1 / REPEATS):
+            affordable = self.images / REPEATS
+        room = CACHE_SLACK * comm.get_world_size() * cache_bytes / (self.bytes_per_pixel * pixels)
+        if affordable <= 1.25 * room:
+            # A second round just before the end would spend the last minutes on encoding.
+            return max(int(min(affordable, room)), 1), 2 * REPEATS
+        return max(int(affordable / math.ceil(affordable / room)), 1), REPEATS
+
+
+@torch.no_grad()
+def _time_encoding(backbone: torch.nn.Module, device: torch.device, precision: str) -> float:
+    fast = constant_backbone(backbone)
+    image = torch.zeros(1, STANDARD_SIDE, STANDARD_SIDE, 3, device=device).permute(0, 3, 1, 2)
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        with autocast(precision, device):
+            fast(image)[-1].sum().item()
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -1,0 +1,71 @@
+"""The planes of the 3D feature space, from a transformer's one level and a ResNet's detail."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...structures import Features
+
+
+class ChannelNorm(nn.LayerNorm):
+    """A layer norm of each cell of [B, C, H, W], so that padding changes no statistics."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class Residual(nn.Sequential):
+    """Two 3x3 convolutions, which start as the identity."""
+
+    def __init__(self, dim: int, hidden: int) -> None:
+        last = nn.Conv2d(hidden, dim, 3, padding=1, bias=False)
+        nn.init.zeros_(last.weight)
+        super().__init__(ChannelNorm(dim), nn.Conv2d(dim, hidden, 3, padding=1), nn.ReLU(), last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class TokenPyramid(nn.Module):
+    """Maps at strides 8, 16 and 32, from tokens at stride 16 and finer maps of detail.
+
+    Args:
+        channels, strides: the backbone's, with the tokens last.
+    """
+
+    def __init__(self, *, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def connect(self, channels: Sequence[int]) -> None:
+        dim = self.dim
+        steps = [2**i for i in reversed(range(len(channels) - 1))]
+        self.details = nn.ModuleList(
+            nn.Conv2d(width, dim, step, step, bias=False) for width, step in zip(channels, steps)
+        )
+        self.detail_norm = ChannelNorm(dim)
+        self.tokens = nn.Sequential(
+            nn.Conv2d(channels[-1], dim, 1),
+            ChannelNorm(dim),
+            Residual(dim, dim),
+            Residual(dim, dim),
+        )
+        self.coarse = nn.Sequential(
+            nn.Conv2d(dim, dim, 3, 2, 1), Residual(dim, dim), Residual(dim, dim), ChannelNorm(dim)
+        )
+        self.middle = nn.Sequential(Residual(dim, dim), ChannelNorm(dim))
+        # A token knows where in its patch an edge lies, which plain upsampling would lose.
+        self.split = nn.Sequential(nn.Conv2d(dim, 4 * dim, 1), nn.PixelShuffle(2))
+        self.fine = nn.Sequential(Residual(dim, dim // 2), ChannelNorm(dim))
+
+    def forward(self, features: Features) -> Features:
+        *details, tokens = features.maps
+        x = self.tokens(tokens)
+        coarse = self.coarse(x)
+        middle = self.middle(x + F.interpolate(coarse, scale_factor=2.0))
+        first, *others = (project(level) for project, level in zip(self.details, details))
+        fine = self.fine(self.detail_norm(sum(others, first)) + self.split(middle))
+        maps = [fine, middle, coarse]
+        return replace(features, maps=maps, strides=[8, 16, 32], source=features)

@@ -1,0 +1,71 @@
+"""A plain vision transformer for meaning, beside a ResNet's first stages for detail."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from ..errors import UserError
+from .backbone import TimmBackbone, require_timm_model
+
+TOKEN = 16  # pixels across, whatever the transformer's own patch size
+
+
+class DetailedViT(nn.Module):
+    """The maps of `detail`, then the outputs of the transformer's `blocks` as one map at stride 16.
+
+    Args:
+        name: timm's name for a transformer with a class token and learned positions.
+        blocks: numbered from 1.
+    """
+
+    def __init__(self, *, name: str, blocks: Sequence[int], detail: TimmBackbone) -> None:
+        super().__init__()
+        require_timm_model(name)
+        self.name, self.blocks, self.detail = name, sorted(blocks), detail
+        self.body = body = self.create()
+        if not isinstance(body, VisionTransformer) or body.cls_token is None:
+            raise UserError(f"{name} is not a plain vision transformer with a class token.")
+        if not self.blocks or not 1 <= self.blocks[0] <= self.blocks[-1] == len(body.blocks):
+            raise UserError(f"model.backbone.blocks count from 1, and end at {len(body.blocks)}.")
+        self.channels = [*detail.channels, body.embed_dim * len(self.blocks)]
+        self.strides = [*detail.strides, TOKEN]
+        self.pixel_mean, self.pixel_std = detail.pixel_mean, detail.pixel_std
+
+    def create(self, **loading: Any) -> Any:
+        """The timm model behind this backbone."""
+        return timm.create_model(self.name, num_classes=0, **loading)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """[B, 3, H, W], with sides that are multiples of 16 -> maps, finest first."""
+        body = self.body
+        rows, columns = (side // TOKEN for side in images.shape[-2:])
+        x = self._embed(images, rows, columns)
+        kept = []
+        for number, block in enumerate(body.blocks, 1):
+            x = block(x)
+            if number in self.blocks:
+                kept.append(body.norm(x[:, body.num_prefix_tokens :]))
+        detail = self.detail(images)
+        tokens = torch.cat(kept, -1).to(detail[0].dtype)
+        tokens = tokens.reshape(-1, rows, columns, self.channels[-1])
+        return [*detail, tokens.permute(0, 3, 1, 2)]
+
+    def _embed(self, images: Tensor, rows: int, columns: int) -> Tensor:
+        """[B, prefix + rows * columns, width]. timm's own resampling would not export."""
+        body = self.body
+        patch = body.patch_embed.patch_size[0]
+        resized = F.interpolate(images, (rows * patch, columns * patch), mode="bilinear")
+        prefix = torch.cat([t for t in (body.cls_token, body.reg_token) if t is not None], 1)
+        positions = body.pos_embed
+        if not body.no_embed_class:
+            prefix = prefix + positions[:, : body.num_prefix_tokens]
+            positions = positions[:, body.num_prefix_tokens :]
+        grid = positions.reshape(1, *body.patch_embed.grid_size, -1).permute(0, 3, 1, 2)
+        x = body.patch_embed.proj(resized) + F.interpolate(grid, (rows, columns), mode="bicubic")
+        x = torch.cat([prefix.expand(x.shape[0], -1, -1), x.flatten(2).transpose(1, 2)], 1)
+        return body.norm_pre(x)
