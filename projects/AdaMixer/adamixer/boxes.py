@@ -28,9 +28,10 @@ def area(boxes: Tensor) -> Tensor:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    sides = torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])
-    width, height = sides.clamp(min=0).unbind(-1)
-    return width * height
+    # Edge by edge: PyTorch is several times slower over a last axis of two.
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = (x.movedim(-1, 0).contiguous() for x in (a, b))
+    width = (torch.minimum(ax1, bx1) - torch.maximum(ax0, bx0)).clamp(min=0)
+    return width * (torch.minimum(ay1, by1) - torch.maximum(ay0, by0)).clamp(min=0)
 
 
 def intersection_over_foreground(a: Tensor, b: Tensor) -> Tensor:

@@ -73,7 +73,8 @@ def _read(path: Path) -> DictConfig:
         if path.suffix == ".py":
             loaded = LazyConfig.load(str(path))
             # A file outside configs/ inherits by `cfg = get_config(...)`.
-            return loaded.get("cfg", loaded)
+            own = OmegaConf.to_container(loaded.get("cfg", loaded))
+            return DictConfig(own, flags={"allow_objects": True})
         return DictConfig(yaml.safe_load(path.read_bytes()), flags={"allow_objects": True})
     except Exception as error:  # a config is the user's own program
         raise UserError(f"Cannot load {path}: {error.__cause__ or error}") from error

@@ -21,39 +21,38 @@ class GatheredSampler(Sampler):
             height, width = level.shape[-2:]
             layout.append([stride, width, height, start])
             start += height * width
-        self.layout = torch.tensor(layout).to(table.device, non_blocking=True)
+        self.layout = torch.tensor(layout, dtype=torch.int32).to(table.device, non_blocking=True)
 
     def __call__(self, points: Tensor) -> Tensor:
         batch, cells, channels = self.table.shape
         groups = points.shape[2]
-        strides, widths, heights, starts = self.layout.unbind(-1)  # [levels]
-        columns, x_weights = _neighbours(points[..., 0:1] / strides, widths)
-        rows, y_weights = _neighbours(points[..., 1:2] / strides, heights)
-        y_weights = y_weights * self.level_weights(points[..., 2])[..., None]
+        # The R points lie along the last axis, where arithmetic is fastest.
+        x, y, z = points.reshape(-1, 3).T.contiguous()
+        strides, widths, heights, starts = self.layout.T[..., None]  # [levels, 1]
+        columns, x_weights = _neighbours(x / strides, widths)
+        rows, y_weights = _neighbours(y / strides, heights)
+        y_weights = y_weights * self.level_weights(z, 0)
 
-        # [B, N, G, P, levels, 2, 2]
-        weights = y_weights[..., :, None] * x_weights[..., None, :]
-        cell = (starts[:, None] + rows * widths[:, None])[..., :, None] + columns[..., None, :]
-        image = torch.arange(batch, device=points.device).view(-1, 1, 1, 1, 1, 1, 1)
-        group = torch.arange(groups, device=points.device).view(-1, 1, 1, 1, 1)
-        index = cell * groups + (image * cells * groups + group)
-
-        corners = 4 * len(self.strides)
-        index, weights = index.reshape(-1, corners), weights.reshape(-1, corners)
-        values = self.reader(index, weights, channels // groups)
-        return values.view(*points.shape[:-1], -1)
+        image = torch.arange(batch, device=points.device).view(-1, 1, 1, 1)
+        group = torch.arange(groups, device=points.device).view(-1, 1)
+        first = (image * cells * groups + group).expand(points.shape[:-1]).flatten()
+        # [2, 2, levels, R]
+        index = ((starts + rows * widths) * groups + first.int())[:, None] + columns * groups
+        weights = y_weights[:, None] * x_weights
+        index, weights = (each.flatten(0, 2).T.contiguous() for each in (index, weights))
+        return self.reader(index, weights, channels // groups).view(*points.shape[:-1], -1)
 
 
 def _neighbours(position: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
     """The two cells around each position and their weights, zero outside the map.
 
-    [..., levels] in cells, [levels] -> two of [..., levels, 2].
+    [levels, R] in cells, [levels, 1] -> two of [2, levels, R].
     """
     position = position - 0.5  # cell centres lie at half-integers
     low = position.detach().floor()
-    cells = torch.stack([low, low + 1], -1)
+    cells = torch.stack([low, low + 1])
     fraction = position - low
-    weights = torch.stack([1 - fraction, fraction], -1)
-    inside = (cells >= 0) & (cells < extent[:, None])
+    weights = torch.stack([1 - fraction, fraction])
+    inside = (cells >= 0) & (cells < extent)
     # A NaN is not inside, so it reads cell 0 and reaches the loss instead of crashing here.
-    return torch.where(inside, cells, 0).long(), weights * inside
+    return torch.where(inside, cells, 0).int(), weights * inside

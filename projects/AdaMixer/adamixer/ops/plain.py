@@ -21,10 +21,10 @@ class Sampler(ABC):
     def __call__(self, points: Tensor) -> Tensor:
         """Points [B, N, G, P, 3] as (x, y, z) in pixels -> values [B, N, G, P, C]."""
 
-    def level_weights(self, z: Tensor) -> Tensor:
-        """Eq. 6. [...] -> [..., levels]."""
-        distances = torch.stack([z - math.log2(stride) for stride in self.strides], -1)
-        return (-distances.square() / TAU_Z).softmax(-1)
+    def level_weights(self, z: Tensor, axis: int = -1) -> Tensor:
+        """Eq. 6. [...] -> the same with an axis of levels."""
+        distances = torch.stack([z - math.log2(stride) for stride in self.strides], axis)
+        return (-distances.square() / TAU_Z).softmax(axis)
 
 
 class PlainSampler(Sampler):

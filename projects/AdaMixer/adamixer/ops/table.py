@@ -3,8 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csc_array
 from torch import Tensor
 
 Reads = dict[int, list[tuple[Tensor, Tensor, Tensor]]]  # index, weights, gradient; by backward pass
@@ -15,12 +17,13 @@ def _sum_rows(table: Tensor, index: Tensor, weights: Tensor, width: int) -> Tens
 
 
 class TableReader:
-    """Left to itself, autograd would fill and add up a full-size gradient for every stage."""
+    """On a CPU it is slow to fill and add up a full-size gradient for every stage."""
 
     def __init__(self, table: Tensor) -> None:
         self.table = table
         self.link: Tensor | None = None
-        if table.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        trains = table.requires_grad and torch.is_grad_enabled()
+        if trains and table.device.type == "cpu" and not torch.compiler.is_compiling():
             self.reads: Reads = defaultdict(list)
             self.link = _AllReads.apply(table, self.reads)
 
@@ -50,18 +53,8 @@ class _AllReads(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
         index, weights, gradient = map(torch.cat, zip(*ctx.reads.pop(_backward_pass())))
-        bags = torch.arange(len(index), device=index.device)
-        sizes = torch.full_like(bags, index.shape[1])
-        # embedding_bag's own backward, called directly so that the table is freed by now.
-        rows = torch.ops.aten._embedding_bag_dense_backward(
-            gradient,
-            index.flatten(),
-            offset2bag=bags[:, None].expand_as(index).flatten(),
-            bag_size=sizes,
-            maximum_indices=sizes,  # unused in a sum
-            num_weights=ctx.shape.numel() // gradient.shape[1],
-            scale_grad_by_freq=False,
-            mode=0,
-            per_sample_weights=weights.flatten(),
-        )
-        return rows.view(ctx.shape), None
+        # A sparse product needs no sorting, which is most of embedding_bag's own backward.
+        starts = np.arange(0, index.numel() + 1, index.shape[1], dtype=index.numpy().dtype)
+        shape = ctx.shape.numel() // gradient.shape[1], len(index)
+        matrix = csc_array((weights.flatten().numpy(), index.flatten().numpy(), starts), shape)
+        return torch.from_numpy(matrix @ gradient.numpy()).view(ctx.shape), None
