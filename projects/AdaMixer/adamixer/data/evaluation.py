@@ -60,6 +60,17 @@ def _index(images: list[dict], categories: list[dict], boxes: list[dict]) -> COC
     return coco
 
 
+class _Scores(COCOeval):
+    """Lets any number of detections match a difficult object, as Pascal VOC does."""
+
+    def computeIoU(self, imgId: int | str, catId: int) -> np.ndarray:
+        ious = super().computeIoU(imgId, catId)
+        # A crowd can be matched again. Marked only now, the object keeps its plain IoU.
+        boxes = self._gts[imgId, catId]
+        boxes[:] = [box | {"iscrowd": 1} if box["area"] < 0 else box for box in boxes]
+        return ious
+
+
 class DetectionEvaluator(COCOEvaluator):
     """Box AP, in percent, over the images that it is shown.
 
@@ -124,7 +135,7 @@ class DetectionEvaluator(COCOEvaluator):
         # COCO.loadRes does the same, but fails when there are no detections.
         boxes = [r | {"area": r["bbox"][2] * r["bbox"][3], "iscrowd": 0} for r in results]
         found = _index(truth.dataset["images"], truth.dataset["categories"], boxes)
-        scores = COCOeval(truth, found, "bbox")
+        scores = _Scores(truth, found, "bbox")
         scores.params.imgIds = image_ids
         scores.params.maxDets = [self._max_detections]
         with contextlib.redirect_stdout(io.StringIO()):
