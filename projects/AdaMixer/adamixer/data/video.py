@@ -15,6 +15,7 @@ VIDEO_SUFFIXES = (
     *(".mts", ".m2ts", ".ts", ".3gp", ".ogv"),
 )
 _WHOLE = 0.9  # of the stated length, which may be an estimate or that of the sound
+_MAX_PIXEL_ASPECT = 8  # more is a damaged header
 
 
 def is_video(path: str) -> bool:
@@ -22,7 +23,7 @@ def is_video(path: str) -> bool:
 
 
 class Video:
-    """Yields, once, each frame's time in seconds and its upright uint8 RGB pixels [H, W, 3]."""
+    """Yields, once, each frame's seconds and its uint8 RGB [H, W, 3], as a player shows it."""
 
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
@@ -40,8 +41,20 @@ class Video:
         while (frame := self._capture.read()[1]) is not None:
             self._frames += 1
             self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield self._seconds, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            yield self._seconds, cv2.cvtColor(self._square_pixels(frame), cv2.COLOR_BGR2RGB)
         self._capture.release()
+
+    def _square_pixels(self, frame: np.ndarray) -> np.ndarray:
+        """DV, DVD and HDV store pixels that are to be shown stretched or squeezed."""
+        wide, high = (
+            self._capture.get(key) for key in (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN)
+        )
+        if wide == high or not 0 < max(wide, high) <= _MAX_PIXEL_ASPECT * min(wide, high):
+            return frame
+        height, width = frame.shape[:2]
+        if self._capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180:  # the frame is already rotated
+            return cv2.resize(frame, (width, max(round(height * wide / high), 1)))
+        return cv2.resize(frame, (max(round(width * wide / high), 1), height))
 
     def require_whole(self) -> None:
         """Call after the last frame: OpenCV ends a damaged file as it ends a sound one."""
