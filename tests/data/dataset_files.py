@@ -101,18 +101,63 @@ def write_yolo(root: Path, train=TRAIN, val=VAL, names=NAMES, size=SIZE) -> Path
     return root
 
 
+def labelme_json(rows, file_name="", size=SIZE) -> dict:
+    shapes = [
+        {"label": name, "points": [[x, y], [x + w, y + h]], "shape_type": "rectangle"}
+        for name, x, y, w, h in rows
+    ]
+    stated = {"imageWidth": size[0], "imageHeight": size[1]}
+    return {"version": "5.5.0", "shapes": shapes, "imagePath": file_name, **stated}
+
+
+def write_labelme(root: Path, train=TRAIN, val=VAL) -> Path:
+    for split, labels in (("train", train), ("val", val)):
+        put_images(root / split, labels)
+        for stem, rows in labels.items():
+            put(root / split / f"{stem}.json", labelme_json(rows, f"{stem}.jpg"))
+    return root
+
+
+def cvat_images(labels, subset="default") -> str:
+    def boxes(rows):
+        return "".join(
+            f'<box label="{name}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>\n'
+            for name, x, y, w, h in rows
+        )
+
+    return "".join(
+        f'<image name="{stem}.jpg" subset="{subset}" width="200" height="100">{boxes(rows)}</image>'
+        for stem, rows in labels.items()
+    )
+
+
+def write_cvat(root: Path, train=TRAIN, val=VAL) -> Path:
+    put_images(root / "images/Train", train)
+    put_images(root / "images/Validation", val)
+    images = cvat_images(train, "Train") + cvat_images(val, "Validation")
+    put(root / "annotations.xml", f"<annotations>\n<version>1.1</version>{images}</annotations>")
+    return root
+
+
 WRITERS = {"coco": write_coco, "voc": write_voc, "yolo": write_yolo}
 every_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+ALL_WRITERS = WRITERS | {"labelme": write_labelme, "cvat": write_cvat}
+every_reader = pytest.mark.parametrize("write", ALL_WRITERS.values(), ids=ALL_WRITERS)
 
 
-def read(root, train=None, val=None, training=True):
-    return prepare_data(root and str(root), train, val, training=training)
+def read(root, train=None, val=None, training=True, **options):
+    return prepare_data(root and str(root), train, val, training=training, **options)
 
 
 def refusal(root, *args, **options) -> str:
     with pytest.raises(UserError) as caught:
         read(root, *args, **options)
     return str(caught.value)
+
+
+def everything(root, **options) -> dict:
+    train, val = both(read(root, **options))
+    return train | val
 
 
 def labels_of(records, names) -> dict:

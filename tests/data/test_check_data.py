@@ -1,4 +1,6 @@
 import argparse
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,15 @@ from PIL import Image
 from adamixer.commands import check_data
 from adamixer.visualize.dataset import cooccurrence
 from adamixer.visualize.drawing import draw_boxes
+
+
+@pytest.fixture(autouse=True)
+def temporary_files(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("temporary")))
+
+
+def full_report(output):
+    return Path(output.split("The full report is in ")[1].splitlines()[0]).read_text()
 
 
 def check(*arguments):
@@ -21,9 +32,9 @@ def test_a_good_dataset_is_described_and_drawn(tmp_path, capsys):
     root = write_voc(tmp_path / "set", train=TRAIN | {"$_^$": [(name, 0, 0, 10, 10)]})
     assert check(root, "--output", tmp_path / "plots") == 0
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"train 3 0 4 2", "val 3 1 3 2", "cat 2 1 2", "dog 3 2 1", f"{name} 1 1 0"} < set(rows)
-    assert "val 1 2 0 3.5 35.7 44.5" in rows
-    pictures = {path.stem: np.array(Image.open(path)) for path in (tmp_path / "plots").iterdir()}
+    assert {"train 3 0 4 2", "val 3 1 3 2", f"{name} 1 1 0 1 0 0 10.0 10.0 10.0"} < set(rows)
+    assert {"cat 2 1 2 1 2 0 3.5 34.6 35.7", "dog 3 2 1 0 1 2 44.5 103.9 141.4"} < set(rows)
+    pictures = {path.stem: np.array(Image.open(path)) for path in tmp_path.glob("plots/*.png")}
     assert pictures.keys() == {"samples", "class_counts", "objects_per_image", "cooccurrence"}
     assert all(picture.std() > 10 for picture in pictures.values())
 
@@ -35,15 +46,25 @@ def test_every_problem_is_listed_with_its_file(tmp_path, capsys):
         put(tmp_path / f"labels/val/{stem}.txt", "5 0.5 0.5 0.1 0.1")
     put(tmp_path / "images/train/a.jpg", "")
     assert check(tmp_path) == 1
-    output = capsys.readouterr().out
+    output = full_report(capsys.readouterr().out)
     assert all(f"{stem}.txt, line 1" in output for stem in labels)
     assert "a.jpg: not an image" in output
+
+
+def test_the_screen_holds_the_start_and_a_file_the_rest(tmp_path, capsys):
+    rows = [(f"class{index % 300}", index % 190, index // 190, 9, 9) for index in range(2500)]
+    write_voc(tmp_path, {"a": rows * 2}, {"c": rows[:5]})
+    assert check(tmp_path) == 0
+    output = capsys.readouterr().out
+    assert len(output.splitlines()) < 50 and "Repeated boxes, left out: 2,500" in output
+    assert full_report(output).count("a.xml: class") == 2500 and "class99 " in full_report(output)
 
 
 def test_a_fault_in_an_unused_split_is_reported_but_allowed(tmp_path, capsys):
     put(write_voc(tmp_path) / "ImageSets/Main/test.txt", "lost")
     assert check(tmp_path) == 0
-    assert "test.txt, line 1: lost" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "test.txt, line 1: lost" in output and "test (unusable)" in output
     assert check(tmp_path, "--val", "test") == 1
 
 

@@ -1,5 +1,7 @@
 import json
 
+import cv2
+import numpy as np
 import pytest
 from dataset_files import (
     TRAIN,
@@ -13,6 +15,7 @@ from dataset_files import (
     score,
     write_coco,
 )
+from pycocotools import mask
 
 VAL_FILE = "annotations/instances_val.json"
 
@@ -108,6 +111,59 @@ def test_paths_from_other_systems(tmp_path, written):
     content["images"][1]["file_name"] = "C:\\Users\\me\\d.jpg"
     put(root / VAL_FILE, content)
     assert both(read(root))[1] == {"é 1": VAL["c"], "d": VAL["d"], "e": []}
+
+
+@pytest.mark.parametrize("prefix", ["images\\1/", "/data/upload/7/", "/data/local-files/?d=set/"])
+def test_names_on_a_labelling_server(tmp_path, prefix):
+    train = {"my photo": TRAIN["a"], "b": TRAIN["b"]}
+    content = coco_json(train)
+    for image in content["images"]:
+        image["file_name"] = prefix + image["file_name"].replace(" ", "%20")
+    (write_coco(tmp_path, train) / "train").rename(tmp_path / "uploads")
+    put(tmp_path / "annotations/instances_train.json", content)
+    assert both(read(tmp_path)) == (train, VAL)
+
+
+def test_a_namesake_does_not_stand_in_for_a_missing_image(tmp_path):
+    content = coco_json({"north/1": TRAIN["a"], "south/1": TRAIN["b"]})
+    put(write_coco(tmp_path) / "annotations/instances_train.json", content)
+    put_images(tmp_path / "train/east", ["1"])
+    assert "Different names that fit one file: 2" in refusal(tmp_path)
+    put_images(tmp_path / "train/north", ["1"])
+    assert "1\n  south/1.jpg" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("bbox", [[], None, [0, 0, 0, 0], [-1, -1, -1, -1]])
+@pytest.mark.parametrize("category", [1, None, -1])
+def test_placeholders_are_background(tmp_path, bbox, category, caplog):
+    content = coco_json(VAL)
+    content["annotations"].append({"image_id": 3, "category_id": category, "bbox": bbox})
+    put(write_coco(tmp_path) / VAL_FILE, content)
+    assert both(read(tmp_path)) == (TRAIN, VAL) and "left out" not in caplog.text
+
+
+def test_cvats_masks_are_objects_and_cocos_crowds_are_not(tmp_path):
+    content = coco_json(VAL)
+    for annotation in content["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        pixels = np.zeros((100, 200), np.uint8, order="F")
+        pixels[y : y + height, x : x + width] = 1
+        runs = {"size": [100, 200], "counts": mask.encode(pixels)["counts"].decode()}
+        annotation.update(iscrowd=1, segmentation=runs, attributes={"occluded": False})
+    del content["annotations"][0]["attributes"], content["annotations"][1]["bbox"]
+    put(write_coco(tmp_path) / VAL_FILE, content)
+    data = read(tmp_path)
+    assert both(data) == (TRAIN, VAL)
+    assert [box["iscrowd"] for r in data.val for box in r["annotations"]] == [1, 0, 0]
+
+
+def test_rotated_boxes_become_the_upright_box_around_them(tmp_path):
+    content = coco_json({"c": [("cat", 80, 40, 40, 20)]})
+    content["annotations"][0]["attributes"] = {"rotation": 30.0}
+    put(write_coco(tmp_path) / VAL_FILE, content)
+    expected = cv2.boxPoints(((100, 50), (40, 20), 30))
+    [box] = read(tmp_path).val[0]["annotations"]
+    assert box["bbox"] == pytest.approx([*expected.min(0), *np.ptp(expected, 0)], abs=0.01)
 
 
 def test_two_ids_with_one_name_stay_two_classes(tmp_path):

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from dataset_files import VAL, WRITERS, coco_json, put, read, write_coco
+from dataset_files import ALL_WRITERS, VAL, coco_json, put, read, write_coco
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,10 +52,12 @@ def assert_usable_or_refused(root):
         ("voc", "ImageSets/Main/val.txt"),
         ("yolo", "labels/val/c.txt"),
         ("yolo", "data.yaml"),
+        ("labelme", "val/c.json"),
+        ("cvat", "annotations.xml"),
     ],
 )
 def test_damaged_text(tmp_path, kind, name):
-    path = WRITERS[kind](tmp_path) / name
+    path = ALL_WRITERS[kind](tmp_path) / name
     tokens = re.findall(rb"[\w.]+|\W", path.read_bytes())
 
     @quick
@@ -75,7 +77,7 @@ def test_any_value_in_any_coco_field(tmp_path):
     path = write_coco(tmp_path) / "annotations/instances_val.json"
     fields = [("images", key) for key in ("id", "file_name", "width", "height")]
     fields += [("categories", key) for key in ("id", "name", "supercategory")]
-    keys = "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation"
+    keys = "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation", "attributes"
     fields += [("annotations", key) for key in keys]
 
     @settings(quick, max_examples=200)

@@ -128,6 +128,36 @@ def test_registered_functions_in_any_box_mode(tmp_path, mode, bbox):
     assert "mine, record 0: category_id 2" in refusal(None, "mine")
 
 
+def test_lists_of_registered_names(tmp_path):
+    parts = {
+        "one": (TRAIN, None),
+        "two": ({"f": VAL["c"]}, {"dog": 1, "cat": 2}),
+        "val": (VAL, None),
+    }
+    for name, (labels, ids) in parts.items():
+        put_images(tmp_path / name, labels)
+        path = put(tmp_path / f"{name}.json", coco_json(labels, ids))
+        register_coco_instances(name, {}, str(path), str(tmp_path / name))
+    assert both(read(None, ["one", "two"], "val")) == (TRAIN | {"f": VAL["c"]}, VAL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("aerial-maritime", {"train": 371, "val": 105, "test": 32}),
+        ("aquarium", {"train": 448, "val": 127, "test": 63}),
+        ("bccd", {"train": 205, "val": 87, "test": 72, "trainval": 292}),
+        ("coco", {"train": 129, "val": 130}),
+        ("football", {"train": 149, "val": 49, "test": 25}),
+        ("thermal", {"train": 142, "val": 41, "test": 20}),
+    ],
+)
+def test_public_datasets_are_read_whole(real_data, name, counts):
+    names = register_dataset(real_data / name)
+    assert {key: len(DatasetCatalog.get(each)) for key, each in names.items()} == counts
+
+
 def test_unknown_names_and_missing_files_mention_data_root(tmp_path):
     message = refusal(None, "coco_2017_trian")
     assert "Did you mean 'coco_2017_train'" in message and "data.root" in message

@@ -9,8 +9,11 @@ from dataset_files import (
     TRAIN,
     VAL,
     both,
+    coco_json,
     every_format,
+    every_reader,
     put,
+    put_images,
     read,
     refusal,
     score,
@@ -26,7 +29,7 @@ def label_files(root):
     return [path for path in root.rglob("*.*") if path.suffix != ".jpg"]
 
 
-@every_format
+@every_reader
 def test_true_boxes_come_back_and_score_100(tmp_path, write):
     before = {path: path.stat().st_mtime_ns for path in write(tmp_path).rglob("*")}
     data = read(tmp_path)
@@ -58,7 +61,7 @@ def test_mostly_lost_boxes_stop(tmp_path):
     assert "check their units" in refusal(write_voc(tmp_path, train=TRAIN | {"b": rows}))
 
 
-@every_format
+@every_reader
 def test_windows_text(tmp_path, write):
     for path in label_files(write(tmp_path)):
         put(path, "\ufeff" + path.read_text().replace("\n", "\r\n"))
@@ -73,7 +76,7 @@ def test_other_encodings_are_named(tmp_path, write, encoding):
     assert "UTF-8" in refusal(tmp_path)
 
 
-@every_format
+@every_reader
 def test_3000_objects_in_an_image(tmp_path, write):
     rows = [("cat", 2 * (index % 100), 3 * (index // 100), 2, 3) for index in range(3000)]
     assert read(write(tmp_path, train={"a": rows})).max_objects == 3000
@@ -153,7 +156,7 @@ def test_several_candidates_are_not_guessed_between(tmp_path):
     assert both(read(tmp_path, "train2017")) == (TRAIN, VAL)
 
 
-@every_format
+@every_reader
 def test_evaluation_needs_only_the_validation_split(tmp_path, write):
     put(next(write(tmp_path).rglob("a.jpg")), b"broken")
     assert both(read(tmp_path, training=False)) == ({}, VAL)
@@ -204,6 +207,49 @@ def test_limits_refuse_quickly(tmp_path, write, name, content, expected):
     message = refusal(tmp_path)
     assert time.process_time() - start < 2
     assert name in message and expected in message
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "text", "expected"),
+    [
+        (write_coco, "annotations/instances_val.json", '{\n"images": [1,,]}', "JSON"),
+        (write_yolo, "data.yaml", "names: [cat, dog]\ntrain: a: b", "YAML"),
+        (write_voc, "Annotations/c.xml", "<annotation>\n<a></b>", "XML"),
+    ],
+)
+def test_syntax_errors_are_not_blamed_on_the_encoding(tmp_path, write, name, text, expected):
+    put(write(tmp_path) / name, text)
+    message = refusal(tmp_path)
+    assert f"not valid {expected}" in message and "line 2" in message and "UTF-8" not in message
+
+
+def test_a_flat_folder_is_scored_whole_unless_the_run_trained_on_it(tmp_path):
+    run = read(write_voc(tmp_path / "seen", MANY, None))
+    moved = shutil.copytree(tmp_path / "seen", tmp_path / "moved")
+    for root in (tmp_path / "seen", moved):
+        assert both(read(root, training=False, trained_on=run.fingerprint))[1] == both(run)[1]
+    namesakes = write_yolo(tmp_path / "new", MANY, None)
+    for marks in (run.fingerprint, {}):
+        data = read(namesakes, training=False, trained_on=marks)
+        assert both(data) == ({}, MANY) and data.made_split is None
+
+
+def test_lists_of_splits_are_merged_by_class_name(tmp_path):
+    birds = {"f": [("bird", 1, 2, 30, 40), ("dog", 5, 5, 9, 9)]}
+    put_images(write_coco(tmp_path) / "extra", birds)
+    put(tmp_path / "annotations/instances_extra.json", coco_json(birds, {"bird": 1, "dog": 2}))
+    data = read(tmp_path, ["train", "extra"], ["val"])
+    assert both(data) == (TRAIN | birds, VAL) and data.class_names == ["cat", "dog", "bird"]
+    data = read(tmp_path, None, ["val", "extra"], training=False)
+    assert score(data, VAL | birds)["AP"] == pytest.approx(100)
+    assert score(data, VAL)["AP-bird"] == 0
+    assert "no split named 'typo'" in refusal(tmp_path, ["train", "typo"])
+
+
+def test_an_image_in_two_merged_splits_counts_once(tmp_path):
+    put(write_voc(tmp_path) / "ImageSets/Main/more.txt", "a")
+    data = read(tmp_path, ["train", "more"])
+    assert len(data.train) == 2 and both(data) == (TRAIN, VAL)
 
 
 def test_yaml_never_runs_code(tmp_path):

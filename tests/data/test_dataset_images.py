@@ -1,6 +1,7 @@
 import struct
+import subprocess
+import sys
 import zlib
-from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from dataset_files import (
 )
 from PIL import Image, ImageOps
 
-from adamixer.commands import check_data
-from adamixer.data import checks, read_image
+from adamixer.cli import main
+from adamixer.data import allow_large_images, checks, read_image
+from adamixer.data.video import Video
 
 NOISE = np.random.default_rng(0).integers(0, 256, (100, 200, 3), dtype=np.uint8)
 
@@ -73,9 +75,76 @@ def test_yolo_photos_stop_until_the_user_says(tmp_path, view, monkeypatch):
     seen = save_photo(write_yolo(tmp_path) / "images/val/c.jpg", 6)[view]
     put(tmp_path / "labels/val/c.txt", yolo_text([("cat", *bounds(seen))], size=seen.size))
     message = refusal(tmp_path)
-    assert "ADAMIXER_EXIF" in message and "c.jpg" in message
+    assert "data.exif" in message and "c.jpg" in message
+    assert_box_is_on_the_object(read(tmp_path, exif=view).val[0])
+    assert main(["check-data", str(tmp_path), "--exif", view]) == 0
     monkeypatch.setenv("ADAMIXER_EXIF", view)
     assert_box_is_on_the_object(read(tmp_path).val[0])
+
+
+def write_tall_object(root, size):
+    """A photo labelled upright, whose object lies below the height of the stored pixels."""
+    upright = Image.new("RGB", (100, 200))
+    upright.paste("white", (16, 128, 64, 176))
+    exif = upright.getexif()
+    exif[274] = 6
+    write_coco(root, val={"c": []})
+    upright.transpose(Image.Transpose.ROTATE_90).save(root / "val/c.jpg", exif=exif, quality=100)
+    put(
+        root / "annotations/instances_val.json",
+        coco_json({"c": [("cat", 16, 128, 48, 48)]}, size=size),
+    )
+    return root
+
+
+def test_boxes_that_fit_one_orientation_tell_it(tmp_path):
+    assert_box_is_on_the_object(read(write_tall_object(tmp_path, size=(0, 0))).val[0])
+
+
+def test_the_users_word_wins_over_a_stated_size(tmp_path, monkeypatch):
+    assert "EXIF rotation whose boxes fit only one" in refusal(
+        write_tall_object(tmp_path, (200, 100))
+    )
+    monkeypatch.setenv("ADAMIXER_EXIF", "upright")
+    assert_box_is_on_the_object(read(tmp_path).val[0])
+    monkeypatch.setenv("ADAMIXER_EXIF", "stored")
+    assert_box_is_on_the_object(read(tmp_path, exif="upright").val[0])
+    assert "exif should be upright or stored" in refusal(tmp_path, exif="up")
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_rotated_tiff_has_its_upright_size_and_pixels(tmp_path, mode):
+    stored = Image.fromarray(NOISE).convert(mode)
+    stored.save(write_yolo(tmp_path) / "images/val/c.jpg", "TIFF", tiffinfo={274: 6})
+    record = read(tmp_path).val[0]
+    assert (record["width"], record["height"]) == (100, 200)
+    np.testing.assert_array_equal(read_image(record), np.rot90(stored.convert("RGB"), -1))
+
+
+@pytest.mark.parametrize(("aspect", "width"), [("1:1", 32), ("2:1", 64), ("3:4", 24), ("0:0", 32)])
+def test_video_has_square_pixels(tmp_path, aspect, width):
+    # YUV4MPEG states its pixels' shape in plain text. FFmpeg knows it under any suffix.
+    frame = b"FRAME\n" + bytes([235] * 16 + [16] * 16) * 16 + bytes([128] * 256)
+    header = f"YUV4MPEG2 W32 H16 F10:1 Ip A{aspect} C420jpeg\n".encode()
+    [(_, pixels)] = Video(str(put(tmp_path / "clip.avi", header + frame)))
+    assert pixels.shape == (16, width, 3)
+    assert bounds(Image.fromarray(pixels)) == [0, 0, width // 2, 16]
+
+
+def test_an_image_too_thin_to_resize_is_named(tmp_path):
+    Image.new("RGB", (5, 4000)).save(write_yolo(tmp_path) / "images/train/strip.jpg")
+    assert "too thin" in refusal(tmp_path) and "strip.jpg: 5x4000" in refusal(tmp_path)
+
+
+def test_importing_and_reading_leave_pillows_limit_alone(tmp_path):
+    script = (
+        "import sys; from PIL import Image; Image.MAX_IMAGE_PIXELS = 10**6\n"
+        "from adamixer.data import prepare_data, read_image\n"
+        "read_image(prepare_data(sys.argv[1], None, None, training=True).val[0])\n"
+        "print(Image.MAX_IMAGE_PIXELS)"
+    )
+    command = [sys.executable, "-c", script, write_yolo(tmp_path)]
+    assert int(subprocess.check_output(command)) == 10**6
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
@@ -122,7 +191,7 @@ def test_damage_inside_a_jpeg_is_found(tmp_path, monkeypatch):
     # In a split too large to decode at every start, check-data still finds it.
     monkeypatch.setattr(checks, "_MAX_DECODED_IMAGES", 0)
     assert len(read(tmp_path).train) == 2
-    assert check_data.run(Namespace(path=tmp_path, output=None, train=None, val=None)) == 1
+    assert main(["check-data", str(tmp_path)]) == 1
     put(path, whole[:2000])
     assert "truncated" in refusal(tmp_path).replace(str(path), "")
 
@@ -137,14 +206,18 @@ def test_missing_and_resized_images_are_named(tmp_path, write):
 
 
 @pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
-def test_100_megapixels_are_accepted(tmp_path):
+def test_100_megapixels_are_accepted(tmp_path, monkeypatch):
     Image.new("1", (10_000, 10_000)).save(write_yolo(tmp_path) / "images/val/c.jpg", "PNG")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**7)
+    assert "20 megapixels; raise PIL.Image.MAX_IMAGE_PIXELS" in refusal(tmp_path)
+    allow_large_images()
     assert read(tmp_path).val[0]["width"] == 10_000
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [16_000, 100_000])
-def test_larger_images_are_refused_from_their_header(tmp_path, side):
+def test_larger_images_are_refused_from_their_header(tmp_path, side, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 250_000_000)
     Image.new("L", (1, 1)).save(path := write_yolo(tmp_path) / "images/val/c.jpg", "PNG")
     png = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]

@@ -71,6 +71,8 @@ def test_difficult_objects_count_neither_for_nor_against(tmp_path):
     assert both(data)[0] == TRAIN and not data.train[0]["annotations"][0]["iscrowd"]
     assert score(data, {"c": [easy]})["AP"] == pytest.approx(100)
     assert score(data, {"c": [hard, easy]}, scores={"c": [0.9, 0.5]})["AP"] == pytest.approx(100)
+    twice = score(data, {"c": [hard, hard, easy]}, scores={"c": [0.9, 0.8, 0.5]})
+    assert twice["AP"] == pytest.approx(100)
     # A box merely inside it is a false positive, which it would not be inside a crowd.
     inside = ("cat", 110, 10, 10, 10)
     assert score(data, {"c": [inside, easy]}, scores={"c": [0.9, 0.5]})["AP"] == pytest.approx(50)
@@ -117,6 +119,46 @@ def test_declared_encodings(tmp_path, encoding, name):
 def test_bad_files_are_named(tmp_path, old, new, expected):
     put(write_voc(tmp_path) / "Annotations/c.xml", voc_xml(VAL["c"]).replace(old, new))
     assert expected in refusal(tmp_path)
+
+
+def test_a_list_for_each_class_gives_one_train_and_one_val(tmp_path):
+    train = {"my photo": TRAIN["a"], "b": TRAIN["b"]}
+    sets = write_voc(tmp_path, train) / "ImageSets/Main"
+    for split, labels in (("train", train), ("val", VAL)):
+        (sets / f"{split}.txt").unlink()
+        for tag, sign in (("cat", 1), ("big_dog", -1)):
+            put(sets / f"{tag}_{split}.txt", "\n".join(f"{stem}.jpg {sign}" for stem in labels))
+    assert both(read(tmp_path)) == (train, VAL)
+
+
+def test_previews_do_not_stand_in_for_images(tmp_path):
+    put_images(write_voc(tmp_path) / "AnnotationsVisualization", ALL)
+    data = read(tmp_path)
+    assert both(data) == (TRAIN, VAL)
+    assert all("/JPEGImages/" in record["file_name"] for record in data.train + data.val)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "\ufeff\r\n",
+        "<annotation><object/></annotation>",
+        voc_xml([("none", 0, 0, 0, 0)]),
+        voc_xml([("", -1, -1, 0, 0)]),
+    ],
+)
+def test_placeholders_are_background(tmp_path, text):
+    put(write_voc(tmp_path) / "Annotations/e.xml", text)
+    data = read(tmp_path)
+    assert both(data) == (TRAIN, VAL) and data.class_names == ["cat", "dog"]
+
+
+def test_cvats_rotation_attribute(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    text = voc_xml([("cat", 40, 40, 60, 20)]).replace("</object>", f"{turn}</object>")
+    put(write_voc(tmp_path) / "Annotations/d.xml", text)
+    assert both(read(tmp_path))[1]["d"] == [("cat", 60, 20, 20, 60)]
 
 
 def test_a_listed_image_that_is_not_there(tmp_path):

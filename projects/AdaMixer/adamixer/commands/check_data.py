@@ -1,19 +1,29 @@
-"""Check a COCO, Pascal VOC or YOLO dataset, and exit with 0 if it can be trained on.
+"""Check a dataset, and exit with 0 if it can be trained on.
 
-Reports its splits, classes and box sizes, and every problem with the file that it is in.
+Reads COCO, Pascal VOC, YOLO, labelme and CVAT labels. Shows the splits, the classes and their box
+sizes, and the first files with each problem. Whatever does not fit the screen goes in a file.
 """
 
 import argparse
+import os
 import sys
+import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
 
-from ..data.dataset import Dataset, find_source, load, load_others
+from ..data import allow_large_images
+from ..data.dataset import Dataset, load
+from ..data.discovery import find_source
+from ..data.orientation import ORIENTATIONS
 from ..data.report import describe
 from ..errors import UserError
-from ..visualize.dataset import boxes_per_class, draw_dataset
+from ..files import replacing
+from ..visualize.dataset import draw_dataset
+
+_ROWS, _KINDS, _PROBLEM_LINES = 20, 10, 25  # on the screen: of a table, and of notes or errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,70 +32,113 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="draw sample labels, class counts, objects per image and co-occurrence here",
+        help="write the full report here, and draw sample labels and the classes' statistics",
     )
-    parser.add_argument("--train", metavar="SPLIT", help="the training split (default: found)")
-    parser.add_argument("--val", metavar="SPLIT", help="the validation split (default: found)")
+    for name, purpose in (("train", "training"), ("val", "validation")):
+        parser.add_argument(
+            f"--{name}",
+            action="append",
+            metavar="SPLIT",
+            help=f"the {purpose} split (default: found); repeat it to merge several",
+        )
+    parser.add_argument(
+        "--exif",
+        choices=ORIENTATIONS,
+        help="how photos with an EXIF rotation were labelled (default: told from the labels)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    allow_large_images()
     try:
         source = find_source(args.path)
         if args.output and args.output.resolve().is_relative_to(Path(source.root).resolve()):
             raise UserError("--output is inside the dataset, where pictures would join its images.")
-        dataset = load(source, args.train, args.val, training=True, thorough=True)
+        dataset = load(
+            source, args.train, args.val, training=True, exif=args.exif, others=True, thorough=True
+        )
     except UserError as error:
         print(error, file=sys.stderr)
         return 1
-    load_others(source, dataset)
 
-    # The long lists come first, so that the summary is what stays on the screen.
-    report = dataset.report
-    if report.notes:
-        print(describe(report.notes), end="\n\n")
-    if report.errors:
-        print(describe(report.errors), end="\n\n")
-        print(f"This {source.format} dataset cannot be trained on, because of:")
-        print(describe(report.errors, examples=0))
+    title = f"{source.format} in {source.root}"
+    full, brief = _summary(dataset, brief=False), _summary(dataset, brief=True)
+    print(title, brief.replace(source.root + os.sep, ""), sep="\n\n", end="\n\n")
+    if args.output or brief != full:
+        path = (args.output or Path(tempfile.mkdtemp(prefix="adamixer-"))) / "report.txt"
+        with replacing(path) as file:
+            file.write(f"{title}\n\n{full}\n".encode(errors="backslashreplace"))
+        print(f"The full report is in {path}")
+    if dataset.report.errors:
+        print("This dataset cannot be trained on, because of the errors above.")
         return 1
-    print(f"{source.format} in {source.root}", *_tables(dataset), sep="\n\n", end="\n\n")
     if args.output:
         _draw(dataset, args.output)
     print("This dataset can be trained on.")
     return 0
 
 
-def _tables(dataset: Dataset) -> list[str]:
-    splits, sizes = [], []
+def _summary(dataset: Dataset, brief: bool) -> str:
+    parts = [_table(*_splits(dataset), brief)]
+    if not dataset.report.errors:
+        parts.append(_table(*_classes(dataset), brief))
+    for title, problems in (("Notes", dataset.report.notes), ("Errors", dataset.report.errors)):
+        if problems:
+            parts.append(f"{title}\n{_first_few(problems) if brief else describe(problems)}")
+    return "\n\n".join(parts)
+
+
+def _first_few(problems: dict[str, list[str]]) -> str:
+    shown = dict(list(problems.items())[:_KINDS])
+    text = describe(shown, examples=min(max(_PROBLEM_LINES // len(shown) - 2, 1), 5))
+    more = len(problems) - len(shown)
+    return f"{text}\nand {more:,} more kinds" if more else text
+
+
+def _table(headers: list[str], rows: list[list], brief: bool) -> str:
+    shown = rows[:_ROWS] if brief else rows
+    text = tabulate(shown, headers, floatfmt=".1f", disable_numparse=[0] if rows else False)
+    return f"{text}\nand {len(rows) - len(shown):,} more" if len(shown) < len(rows) else text
+
+
+def _splits(dataset: Dataset) -> tuple[list[str], list[list]]:
+    rows: list[list] = []
     for key, split in dataset.splits.items():
         counts = [len(record["annotations"]) for record in split.records]
         name = key if split.origin == key else f"{key} ({split.origin})"
-        splits.append([name, len(counts), counts.count(0), sum(counts), max(counts, default=0)])
-        boxes = [box for record in split.records for box in record["annotations"]]
-        if boxes:
-            sides = np.sqrt([box["bbox"][2] * box["bbox"][3] for box in boxes])
-            by_size = np.histogram([box["area"] for box in boxes], [0, 32**2, 96**2, np.inf])[0]
-            sizes.append([key, *by_size.tolist(), *np.percentile(sides, [0, 50, 100])])
-    used = [boxes_per_class(dataset.splits[key].records) for key in ("train", "val")]
-    classes = [
-        [name, class_id, *(counts[index] for counts in used)]
-        for index, (name, class_id) in enumerate(dataset.splits["train"].classes.items())
-    ]
-    return [
-        tabulate(splits, ["split", "images", "with no boxes", "boxes", "most in one image"]),
-        tabulate(classes, ["class", "id", "train", "val"], disable_numparse=[0]),
-        tabulate(
-            sizes,
-            ["box sizes", "small", "medium", "large", "least side", "median side", "most side"],
-            floatfmt=".1f",
-        ),
-    ]
+        rows.append([name, len(counts), counts.count(0), sum(counts), max(counts, default=0)])
+    rows += [[f"{name} (unusable)", None, None, None, None] for name in dataset.unusable]
+    return ["split", "images", "with no boxes", "boxes", "most in one image"], rows
+
+
+def _classes(dataset: Dataset) -> tuple[list[str], list[list]]:
+    """Each class's boxes in each split, and their sizes over all images."""
+    counts = {key: defaultdict[str, int](int) for key in list(dataset.splits)[:6]}
+    sizes, seen = defaultdict(list), set()
+    for key, split in dataset.splits.items():
+        names = list(split.classes)
+        for record in split.records:
+            for box in record["annotations"]:
+                name = names[box["category_id"]]
+                if key in counts:
+                    counts[key][name] += 1
+                if record["file_name"] not in seen:  # trainval repeats train and val
+                    sizes[name].append((box["area"], box["bbox"][2] * box["bbox"][3]))
+            seen.add(record["file_name"])
+    ids = dataset.splits["train"].classes
+    rows = []
+    for name in dict.fromkeys([*ids, *sizes]):
+        areas, box_areas = np.reshape(sizes[name], (-1, 2)).T
+        by_size = np.histogram(areas, [0, 32**2, 96**2, np.inf])[0].tolist()
+        sides = np.percentile(np.sqrt(box_areas), [0, 50, 100]) if len(areas) else [None] * 3
+        rows.append([name, ids.get(name), *(c[name] for c in counts.values()), *by_size, *sides])
+    sizes_headers = ["small", "medium", "large", "min side", "median", "max"]
+    return ["class", "id", *counts, *sizes_headers], rows
 
 
 def _draw(dataset: Dataset, folder: Path) -> None:
     splits = {key: dataset.splits[key].records for key in ("train", "val")}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         paths = draw_dataset(splits, list(dataset.splits["train"].classes), folder)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}") from None

@@ -3,14 +3,17 @@
 import hashlib
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import UserError
-from . import registered
-from .dataset import CleanSplit, Dataset, find_source, load, load_others
+from .dataset import CleanSplit, Dataset, load
+from .discovery import find_source
+from .formats import registered
 from .report import describe
+from .splits import Names, as_list, fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -28,30 +31,32 @@ class Data:
     val_name: str  # in DatasetCatalog
     made_split: dict[str, list[str]] | None  # file names, if the validation split was held out
     max_objects: int  # in one image
+    fingerprint: dict[str, str]  # of the training images, for `prepare_data`'s `trained_on`
 
 
 def register_dataset(
     root: str | os.PathLike,
     name: str | None = None,
     *,
-    train: str | None = None,
-    val: str | None = None,
+    train: Names = None,
+    val: Names = None,
+    exif: str | None = None,
 ) -> dict[str, str]:
-    """Checks a COCO, Pascal VOC or YOLO folder and registers its splits with Detectron2.
+    """Checks a dataset's folder and registers its splits with Detectron2.
 
     Args:
         root: the dataset's folder.
         name: the start of the registered names. By default, the folder's name.
-        train, val: split names, if they should not be found automatically.
+        train, val: split names, if they should not be found automatically. Lists are merged.
+        exif: "upright" or "stored": how photos with an EXIF rotation were labelled.
 
     Returns:
         Each split's name in the catalogues: {"train": "pets_train", "val": "pets_val", ...}.
     """
     source = find_source(root)
     path = source.root
-    dataset = load(source, train, val, training=True)
+    dataset = load(source, train, val, training=True, exif=exif, others=True)
     dataset.report.raise_errors()
-    load_others(source, dataset)
     _log(dataset)
 
     def clashes(prefix: str) -> list[str]:
@@ -68,24 +73,43 @@ def register_dataset(
     return _register(dataset, prefix, path)
 
 
-def prepare_data(root: str | None, train: str | None, val: str | None, *, training: bool) -> Data:
-    """Reads, checks and registers a run's data: splits of `root`, or else registered datasets."""
+def prepare_data(
+    root: str | None,
+    train: Names,
+    val: Names,
+    *,
+    training: bool,
+    exif: str | None = None,
+    trained_on: Mapping[str, str] | None = None,
+) -> Data:
+    """Reads, checks and registers a run's data.
+
+    Args:
+        root: the dataset's folder. Without it, splits are names in `DatasetCatalog`.
+        train, val: a split's name, a list of them to merge by class name, or None to find it.
+        training: False to read only what evaluation needs.
+        exif: "upright" or "stored": how photos with an EXIF rotation were labelled.
+        trained_on: `Data.fingerprint` of the run that is to be evaluated. Data with no validation
+            split is then scored whole, unless it has that run's images. With None, which means
+            that they are unknown, only the part that training would hold out is scored.
+    """
+    train, val = as_list(train), as_list(val)
     if root:
         source = find_source(root)
     else:
-        if train is None and (training or val is None):
-            train = _COCO_TRAIN
-        if val is None and train == _COCO_TRAIN:
-            val = _COCO_VAL
-        wanted = [train, val] if training or val is None else [val]
-        source = registered.find([name for name in wanted if name])
-    dataset = load(source, train, val, training=training)
+        if not train and (training or not val):
+            train = [_COCO_TRAIN]
+        if not val and train == [_COCO_TRAIN]:
+            val = [_COCO_VAL]
+        source = registered.find(train + val if training or not val else val)
+    dataset = load(source, train, val, training=training, exif=exif, trained_on=trained_on)
     dataset.report.raise_errors()
     _log(dataset)
 
     path = source.root
-    label = os.path.basename(path) or val or train
-    names = _register(dataset, f"{label}_{_digest(path, root, train, val, training)}", path)
+    label = os.path.basename(path) or (val or train)[0]
+    settings = path, root, train, val, training, exif, dataset.held_out
+    names = _register(dataset, f"{label}_{_digest(*settings)}", path)
     records = {key: split.records for key, split in dataset.splits.items()}
     classes = next(iter(dataset.splits.values())).classes
     made_split = None
@@ -102,6 +126,7 @@ def prepare_data(root: str | None, train: str | None, val: str | None, *, traini
         val_name=names["val"],
         made_split=made_split,
         max_objects=max(len(r["annotations"]) for split in records.values() for r in split),
+        fingerprint=fingerprint([record["file_name"] for record in records.get("train", [])]),
     )
 
 

@@ -2,18 +2,21 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from detectron2.structures import BoxMode
 from tqdm import tqdm
 
 from ..errors import UserError
-from .files import short_names
+from .conventions import check_convention
 from .images import Header, inspect_image
 from .labels import Box, Sample
+from .orientation import evidence, orientation_of
+from .paths import short_names
 from .report import Report
 
-EXIF_VARIABLE = "ADAMIXER_EXIF"
+MAX_ASPECT_RATIO = 200  # resizing leaves a thinner image less than a pixel wide
 # Rounding leaves boxes this many pixels outside. Clipping them would change published AP.
 _OVERHANG = 0.5
 # Decoding the JPEGs of a larger split would delay every start, so only check-data does.
@@ -25,17 +28,33 @@ _OUTSIDE = "Boxes wholly outside their image, left out"
 _REPEATED = "Repeated boxes, left out"
 
 
-def clean(samples: list[Sample], classes: list[str], report: Report, thorough: bool) -> list[dict]:
-    """One split as Detectron2's records. Whatever is changed or wrong goes in the report."""
+def clean(
+    samples: list[Sample],
+    classes: list[str],
+    report: Report,
+    *,
+    thorough: bool,
+    exif: str | None,
+    relatives: Sequence[Sample] = (),
+) -> list[dict]:
+    """One split as Detectron2's records. Whatever is changed or wrong goes in the report.
+
+    `relatives` were labelled along with these, so they too can tell the labels' orientation.
+    """
     index = {name: position for position, name in enumerate(classes)}
     headers = _inspect(samples, report, thorough)
-    orientation = _usual_orientation(samples, headers)
-    records = []
-    changes: Counter[str] = Counter()
+    usual = evidence(zip(samples, headers))
+    if not exif and not usual and any(header and header.turned for header in headers):
+        usual = evidence(zip(relatives, _inspect(relatives, Report(), thorough=False)))
+    records, sized = [], []
     for sample, header, image_id in zip(samples, headers, _image_ids(samples, report)):
-        if header is None or (stored := _as_stored(sample, header, orientation, report)) is None:
+        if not header or not (orientation := orientation_of(sample, header, exif, usual, report)):
             continue
-        width, height = header.stored if stored else header.upright
+        width, height = header.stored if orientation == "stored" else header.upright
+        if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
+            kind = f"Images too thin to resize, at over {MAX_ASPECT_RATIO}:1; tile or remove them"
+            report.error(kind, f"{sample.image}: {width}x{height}")
+        sized.append((sample, width, height))
         annotations = [
             {
                 "bbox": [box.x, box.y, box.width, box.height],
@@ -45,17 +64,17 @@ def clean(samples: list[Sample], classes: list[str], report: Report, thorough: b
                 "area": box.area or box.width * box.height,
                 **({"difficult": 1} if box.difficult else {}),
             }
-            for box in _clean_boxes(sample, width, height, changes, report)
+            for box in _clean_boxes(sample, width, height, report)
         ]
         record = {"file_name": sample.image, "image_id": image_id, "height": height, "width": width}
         records.append(record | {"annotations": annotations})
         if header.turned:
-            records[-1]["ignore_exif"] = stored
-    _check_convention(samples, changes, report)
+            records[-1]["ignore_exif"] = orientation == "stored"
+    check_convention(sized, report)
     return records
 
 
-def _inspect(samples: list[Sample], report: Report, thorough: bool) -> list[Header | None]:
+def _inspect(samples: Sequence[Sample], report: Report, thorough: bool) -> list[Header | None]:
     paths = [sample.image for sample in samples]
     decode = thorough or (
         len(paths) <= _MAX_DECODED_IMAGES
@@ -97,44 +116,7 @@ def _image_ids(samples: list[Sample], report: Report) -> list:
     return ids
 
 
-def _usual_orientation(samples: list[Sample], headers: list[Header | None]) -> str | None:
-    """Whether the labelling tool showed photos "upright" or as "stored", if that is known."""
-    if chosen := os.environ.get(EXIF_VARIABLE):
-        if chosen not in ("upright", "stored"):
-            raise UserError(f"{EXIF_VARIABLE} should be upright or stored, not {chosen!r}.")
-        return chosen
-    seen = {
-        "stored" if sample.size == header.stored else "upright"
-        for sample, header in zip(samples, headers)
-        if header and sample.size and header.stored != header.upright
-    }
-    return seen.pop() if len(seen) == 1 else None
-
-
-def _as_stored(sample: Sample, header: Header, usual: str | None, report: Report) -> bool | None:
-    """Whether the boxes were drawn on the stored pixels, ignoring EXIF. None is an error."""
-    if sample.size and sample.size not in (header.stored, header.upright):
-        sizes = "{}x{}, but its labels say {}x{}".format(*header.upright, *sample.size)
-        report.error("Images of another size than their labels state", f"{sample.image}: {sizes}")
-        return None
-    if not header.turned:
-        return False
-    if sample.size and header.stored != header.upright:
-        return sample.size == header.stored
-    if usual or not sample.boxes:
-        return usual == "stored"
-    report.error(
-        "Photos with an EXIF rotation whose labels may be for either orientation (set "
-        f"{EXIF_VARIABLE}=upright if the labelling tool showed them upright, as most do, or "
-        f"{EXIF_VARIABLE}=stored if not, and look at the samples of check-data --output)",
-        sample.image,
-    )
-    return None
-
-
-def _clean_boxes(
-    sample: Sample, width: int, height: int, changes: Counter[str], report: Report
-) -> list[Box]:
+def _clean_boxes(sample: Sample, width: int, height: int, report: Report) -> list[Box]:
     if _in_fractions(sample.boxes):
         report.error("Images whose boxes are in 0-1 units, where pixels are needed", sample.source)
     kept: dict[Box, None] = {}
@@ -161,7 +143,6 @@ def _clean_boxes(
         elif change in (None, _CLIPPED):
             kept[box] = None
         if change:
-            changes[change] += 1
             report.note(change, f"{sample.source}: {name} at x={x:g} y={y:g}, {w:g}x{h:g}")
     return list(kept)
 
@@ -171,19 +152,3 @@ def _in_fractions(boxes: list[Box]) -> bool:
     return all(not box.relative and max(box[1:5]) <= 1.01 for box in boxes) and any(
         0 < box.width < 1 or 0 < box.height < 1 for box in boxes
     )
-
-
-def _check_convention(samples: list[Sample], changes: Counter[str], report: Report) -> None:
-    """A few bad boxes are slips. Many mean that all of them are in another convention."""
-    total = sum(len(sample.boxes) for sample in samples)
-    if changes[_CLIPPED] > total / 10 and changes[_CLIPPED] >= 3:
-        sized = [(box, s.size) for s in samples for box in s.boxes]
-        if all(
-            size and box.x <= box.width <= size[0] + 1 and box.y <= box.height <= size[1] + 1
-            for box, size in sized
-        ):
-            kind = "Splits whose boxes look like [x1, y1, x2, y2], not [x, y, width, height]"
-            report.error(kind, f"that of {samples[0].source}")
-    if (lost := changes[_EMPTY] + changes[_OUTSIDE]) > total / 2 and lost >= 10:
-        kind = "Splits with most boxes empty or outside their images; check their units and order"
-        report.error(kind, f"that of {samples[0].source}")

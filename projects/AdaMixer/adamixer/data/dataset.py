@@ -1,20 +1,24 @@
-"""Opening a dataset: its format, its splits, one list of classes, and every check."""
+"""Loading a dataset: its splits, one list of classes, and every check."""
 
 import gc
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cache
+from copy import deepcopy
+from dataclasses import dataclass, field
 
 from ..errors import UserError
-from . import coco, voc, yolo
 from .checks import clean
-from .files import is_image, stem, walk
-from .labels import Source, Split
-from .overlap import without_overlap
+from .copies import CopyFinder
+from .labels import Sample, Source, Split
+from .orientation import chosen_orientation
+from .overlap import find_copies, without_overlap
+from .paths import role
 from .report import Report
-from .splits import choose, hold_out
+from .splits import Names, as_list, choose, hold_out, merge, shares_images
+from .unread import check_backgrounds, note_unread
+
+# Copies between splits that the user named are only noted, which is not worth a long wait.
+_MAX_COMPARED_TO_NOTE = 2000
 
 
 @dataclass
@@ -27,31 +31,10 @@ class CleanSplit:
 @dataclass
 class Dataset:
     format: str
-    thorough: bool  # decode every image, however many there are
     report: Report = field(default_factory=Report)
     splits: dict[str, CleanSplit] = field(default_factory=dict)  # "train", "val", and any others
+    unusable: list[str] = field(default_factory=list)  # other splits, that have errors
     held_out: bool = False
-
-
-def find_source(path: str | os.PathLike) -> Source:
-    """The dataset in a folder, or the one that a COCO file or a YOLO data.yaml describes."""
-    root = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(root):
-        raise UserError(f"The dataset {root} does not exist.")
-    folder = root if os.path.isdir(root) else os.path.dirname(root)
-    files = list(walk(root)) if folder == root else [root]
-    # Converting to YOLO often leaves the old labels behind, and a data.yaml alone proves nothing.
-    texts = {stem(path) for path in files if path.lower().endswith(".txt")}
-    finders = [coco.find, voc.find, yolo.find, yolo.find_without_yaml]
-    if any(is_image(path) and stem(path) in texts for path in files):
-        finders.insert(0, finders.pop(2))
-    for find in finders:
-        if (source := find(folder, files)) and source.splits:
-            return replace(source, root=folder)
-    raise UserError(
-        f"No dataset was found in {root}. It should be a folder that holds images and their "
-        "labels, as UTF-8 text: COCO JSON, Pascal VOC XML, or YOLO with data.yaml or classes.txt."
-    )
 
 
 @contextmanager
@@ -68,43 +51,87 @@ def _without_collection() -> Iterator[None]:
 
 @_without_collection()
 def load(
-    source: Source, train: str | None, val: str | None, *, training: bool, thorough: bool = False
+    source: Source,
+    train: Names,
+    val: Names,
+    *,
+    training: bool,
+    exif: str | None = None,
+    trained_on: Mapping[str, str] | None = None,
+    others: bool = False,
+    thorough: bool = False,
 ) -> Dataset:
-    """Reads and checks the splits in use. Errors in their content are left in the report."""
-    both_named = train is not None and val is not None
-    train, val = choose(source.splits, train, val, training)
-    dataset = Dataset(source.format, thorough, held_out=val is None)
-    report = dataset.report
-    read = cache(lambda name: _read(source, name, report))
-    splits = {key: read(name) for key, name in (("train", train), ("val", val)) if name}
-    if val is None:
-        splits["train"], splits["val"] = hold_out(splits["train"])
-    if training:
-        splits["train"] = without_overlap(splits["train"], splits["val"], both_named, report)
-    else:
-        splits.pop("train", None)
+    """Reads and checks a dataset. Errors in its content are left in the report.
 
-    classes = _merge_classes(list(splits.values()))
-    origins = {"train": str(train), "val": val or f"held out of {train}"}
-    for key, split in splits.items():
-        dataset.splits[key] = _clean(origins[key], split, classes, report, thorough)
-    if not report.errors:
-        _check_coverage(dataset)
-    return dataset
+    Args:
+        train, val, training, exif, trained_on: as for `prepare_data`.
+        others: also read the splits that are not in use. Their faults are only noted.
+        thorough: decode every image however many there are, and compare every split with training.
+    """
+    loader = _Loader(source, chosen_orientation(exif), thorough)
+    loader.add_used(as_list(train), as_list(val), training, trained_on)
+    for name in source.splits if others else ():
+        if name not in loader.read:
+            loader.add_other(name)
+    note_unread(source, loader.read, loader.dataset.report)
+    return loader.dataset
 
 
-def load_others(source: Source, dataset: Dataset) -> None:
-    """Adds the splits that training does not use. Their faults do not make it unusable."""
-    used = {split.origin for split in dataset.splits.values()}
-    for name in source.splits:
-        if name in used:
-            continue
-        report = Report()
-        split = _read(source, name, report)
-        names = list(dict.fromkeys([*dataset.splits["train"].classes, *split.classes]))
-        result = _clean(name, split, names, report, dataset.thorough)
+class _Loader:
+    def __init__(self, source: Source, exif: str | None, thorough: bool) -> None:
+        self.source, self.exif, self.thorough = source, exif, thorough
+        self.dataset = Dataset(source.format, deepcopy(source.report))
+        self.read: dict[str, Split] = {}
+        self.train = Split([], {})
+        self.copies = CopyFinder()
+
+    def add_used(
+        self, train: list[str], val: list[str], training: bool, trained_on: Mapping[str, str] | None
+    ) -> None:
+        dataset, report = self.dataset, self.dataset.report
+        both_named = bool(train and val)
+        train, val = choose(self.source.splits, train, val, training)
+        named = {key: names for key, names in (("train", train), ("val", val)) if names}
+        splits = {
+            key: merge([self._read(n, report) for n in names]) for key, names in named.items()
+        }
+        origins = {key: " + ".join(names) for key, names in named.items()}
+        relatives: dict[str, list[Sample]] = {}
+        if not val:
+            whole = splits["train"]
+            dataset.held_out = training or trained_on is None or shares_images(whole, trained_on)
+            splits["train"], splits["val"] = hold_out(whole) if dataset.held_out else (whole, whole)
+            origin = origins["train"]
+            origins["val"] = f"held out of {origin}" if dataset.held_out else origin
+            relatives = {"train": splits["val"].samples, "val": splits["train"].samples}
+        if training:
+            wait = len(splits["train"].samples) > _MAX_COMPARED_TO_NOTE and not self.thorough
+            finder = None if both_named and wait else self.copies
+            self.train = without_overlap(splits["train"], splits["val"], both_named, finder, report)
+            splits["train"] = self.train
+        else:
+            splits.pop("train", None)
+
+        classes = _merge_classes(list(splits.values()))
+        for key, split in splits.items():
+            result = self._clean(origins[key], split, classes, report, relatives.get(key, ()))
+            dataset.splits[key] = result
         if not report.errors:
+            _check_coverage(dataset)
+
+    def add_other(self, name: str) -> None:
+        dataset, report = self.dataset, Report()
+        split = self._read(name, report)
+        classes = list(dict.fromkeys([*dataset.splits["train"].classes, *split.classes]))
+        result = self._clean(name, split, classes, report)
+        if report.errors:
+            dataset.unusable.append(name)
+        else:
             dataset.splits[f"original_{name}" if name in dataset.splits else name] = result
+        if self.thorough and role(name) == "test":
+            for image, original in sorted(find_copies(split, self.train, self.copies).items()):
+                kind = "Images that are training images too, so AP will flatter the model"
+                report.note(kind, f"{image}, a copy of {original}")
         for kind, places in (report.errors | report.notes).items():
             # trainval repeats what has been said of train and val.
             known = {*dataset.report.notes.get(kind, ()), *dataset.report.errors.get(kind, ())}
@@ -112,15 +139,35 @@ def load_others(source: Source, dataset: Dataset) -> None:
                 if place not in known:
                     dataset.report.note(f"In the unused split {name}. {kind}", place)
 
+    def _read(self, name: str, report: Report) -> Split:
+        if name not in self.read:
+            try:
+                split = self.source.splits[name](report)
+            except (UserError, OSError) as error:
+                report.error("Splits that cannot be read", str(error))
+                split = Split([], {})
+            split.samples.sort(key=lambda sample: sample.image)
+            check_backgrounds(self.source, split, report)
+            self.read[name] = split
+        return self.read[name]
 
-def _read(source: Source, name: str, report: Report) -> Split:
-    try:
-        split = source.splits[name](report)
-    except (UserError, OSError) as error:
-        report.error("Splits that cannot be read", str(error))
-        return Split([], {})
-    split.samples.sort(key=lambda sample: sample.image)
-    return split
+    def _clean(
+        self,
+        origin: str,
+        split: Split,
+        classes: list[str],
+        report: Report,
+        relatives: Sequence[Sample] = (),
+    ) -> CleanSplit:
+        records = clean(
+            split.samples,
+            classes,
+            report,
+            thorough=self.thorough,
+            exif=self.exif,
+            relatives=relatives,
+        )
+        return CleanSplit(origin, records, _class_ids(split, classes))
 
 
 def _merge_classes(splits: list[Split]) -> list[str]:
@@ -131,9 +178,7 @@ def _merge_classes(splits: list[Split]) -> list[str]:
     return sorted(ids, key=lambda name: (ids[name] or 0, name))
 
 
-def _clean(
-    origin: str, split: Split, classes: list[str], report: Report, thorough: bool
-) -> CleanSplit:
+def _class_ids(split: Split, classes: list[str]) -> dict[str, int]:
     """A class to which this split's file gives no id gets an unused one."""
     last = max((i for i in split.classes.values() if i is not None), default=0)
     ids = {}
@@ -142,7 +187,7 @@ def _clean(
         if class_id is None:
             class_id = last = last + 1
         ids[name] = class_id
-    return CleanSplit(origin, clean(split.samples, classes, report, thorough), ids)
+    return ids
 
 
 def _check_coverage(dataset: Dataset) -> None:
@@ -152,6 +197,11 @@ def _check_coverage(dataset: Dataset) -> None:
         boxes = (box for record in split.records for box in record["annotations"])
         counted = (b for b in boxes if not (b["iscrowd"] or (key == "val" and "difficult" in b)))
         present[key] = {names[box["category_id"]] for box in counted}
+        crowds = {
+            names[b["category_id"]] for r in split.records for b in r["annotations"] if b["iscrowd"]
+        }
+        for name in sorted(crowds - present[key]) if key == "train" else ():
+            dataset.report.note('Classes with only "iscrowd" boxes, which are not trained on', name)
         if not present[key]:
             hint = "; holding some out takes at least two labelled images" * dataset.held_out
             where = f"{key} ({split.origin}), with {len(split.records):,} images{hint}"

@@ -11,9 +11,6 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..errors import UserError
 
 MAX_PIXELS = 250_000_000
-# Pillow's own guard warns from 89 megapixels, which aerial images exceed.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # Not every format that Pillow knows: it opens some by running other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -35,10 +32,29 @@ class Header(NamedTuple):
     peak: int | None  # the brightest value of a 16-bit grey image
 
 
+def allow_large_images() -> None:
+    """Raises Pillow's limit to ours, for the whole process. So only a command may call it."""
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
 def read_image(record: dict) -> np.ndarray:
     """A record's image as uint8 RGB [H, W, 3], in the orientation that its boxes use."""
     with _open(os.fspath(record["file_name"])) as image:
         return _rgb(image, upright=not record.get("ignore_exif"))
+
+
+def read_reduced(path: str, size: tuple[int, int]) -> np.ndarray:
+    """The stored pixels as uint8 RGB, smoothly resized to a smaller width and height."""
+    with _open(path) as image:
+        draft = image.draft(None, (2 * size[0], 2 * size[1]))  # a JPEG at a fraction of its size
+        box = draft[1] if draft else None
+        return np.array(_in_rgb(image).resize(size, Image.Resampling.BILINEAR, box))
+
+
+def stored_size(path: str) -> tuple[int, int]:
+    with _open(path) as image:
+        return image.size
 
 
 def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
@@ -64,11 +80,15 @@ def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
 
 def _rgb(image: Image.Image, upright: bool) -> np.ndarray:
     turn = _TO_UPRIGHT.get(_orientation(image)) if upright else None
+    image = _in_rgb(image)
+    return np.array(image if turn is None else image.transpose(turn))
+
+
+def _in_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))
     image = image.convert("RGBA") if "transparency" in image.info else image
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    return np.array(image if turn is None else image.transpose(turn))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def inspect_image(path: str, decode: bool) -> Header:
@@ -90,7 +110,8 @@ def inspect_image(path: str, decode: bool) -> Header:
 def _open(path: str) -> Iterator[Image.Image]:
     if not os.path.isfile(path):
         raise UserError(f"{path}: there is no such file")
-    with _naming(path), Image.open(path, formats=_FORMATS) as image:
+    # Given a path, Pillow maps a rotated, uncompressed TIFF into memory with its sides swapped.
+    with _naming(path), open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         yield image
@@ -102,8 +123,10 @@ def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError:
-        limit = MAX_PIXELS // 10**6
-        raise UserError(f"{path}: larger than the limit of {limit} megapixels; tile it") from None
+        pillows = 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+        way_out = "tile it" if pillows >= MAX_PIXELS else "raise PIL.Image.MAX_IMAGE_PIXELS"
+        limit = min(pillows, MAX_PIXELS) // 10**6
+        raise UserError(f"{path}: larger than the limit of {limit} megapixels; {way_out}") from None
     except UnidentifiedImageError:
         raise UserError(f"{path}: not an image in any of {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files

@@ -4,11 +4,12 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import UserError
+from .folder import Folder
 from .report import Report
 
 _UNPRINTABLE = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
@@ -25,11 +26,16 @@ class Box(NamedTuple):
     difficult: bool = False
     relative: bool = False  # in fractions of the image's size, not in pixels
 
+    @property
+    def is_placeholder(self) -> bool:
+        """All 0 or all -1, which converters write for an image with no objects."""
+        return self.x == self.y <= 0 and -1 <= self.width == self.height <= 0
+
 
 @dataclass(slots=True)
 class Sample:
     image: str
-    source: str  # where its labels are written, for messages
+    source: str  # where its labels are written; the image itself, if they are nowhere
     boxes: list[Box] = field(default_factory=list)
     size: tuple[int, int] | None = None  # width and height, where the labels state them
     image_id: int | str | None = None
@@ -48,15 +54,9 @@ class Source:
     format: str
     splits: dict[str, Callable[[Report], Split]]
     root: str = ""  # an absolute path, unless the dataset came from Detectron2's catalogue
-
-
-def role(split: str) -> str | None:
-    """What a split's name says that it is for: "train", "trainval", "val", "test" or nothing."""
-    words = "train_?val|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
-    match = re.search(rf"(?<![a-z])(?:mini)?({words})(?:set)?(?![a-z])", split.lower())
-    if match is None:
-        return None
-    return "".join(word for word in ("train", "val", "test") if word in match[1])
+    folder: Folder | None = None  # where its files are, on the same condition
+    files: Collection[str] = ()  # those that the reader accounts for, besides each sample's own
+    report: Report = field(default_factory=Report)  # what turned up in finding the splits
 
 
 def number(value: Any) -> float:
@@ -121,3 +121,20 @@ def polygon_bounds(points: Sequence[float]) -> tuple[float, float, float, float]
     """The x, y, width and height of the box around x1, y1, x2, y2, ..."""
     xs, ys = points[0::2], points[1::2]
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+
+
+def rotated(box: Box, degrees: float) -> Box:
+    """The upright box around one that is rotated about its centre."""
+    if degrees % 180 == 0:
+        return box
+    cos, sin = (abs(f(math.radians(degrees))) for f in (math.cos, math.sin))
+    width, height = box.width * cos + box.height * sin, box.width * sin + box.height * cos
+    x, y = box.x + (box.width - width) / 2, box.y + (box.height - height) / 2
+    x, y, width, height = (round(value, 2) for value in (x, y, width, height))
+    return box._replace(x=x, y=y, width=width, height=height)
+
+
+def named_by_boxes(samples: list[Sample]) -> Split:
+    """A split in a format that has no list of classes."""
+    names = {box.name for sample in samples for box in sample.boxes}
+    return Split(samples, dict.fromkeys(sorted(names)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import UserError
-from .files import fold, is_image, walk
+from .paths import fold, is_image, walk
 from .video import is_video
 
 

@@ -1,28 +1,43 @@
 """Keeping validation images out of training."""
 
-import hashlib
 import os
 from functools import cache
-from pathlib import Path
 
+from .copies import CopyFinder
 from .labels import Split
+from .paths import digest, fold, scene
 from .report import Report
 
 
-def without_overlap(train: Split, val: Split, both_named: bool, report: Report) -> Split:
+def without_overlap(
+    train: Split, val: Split, both_named: bool, finder: CopyFinder | None, report: Report
+) -> Split:
     """`train` without the files of `val` or copies of them, unless the user named both splits."""
-    same, copied = _same_files(train, val), _copies(train, val)
+    same, copies = _same_files(train, val), find_copies(train, val, finder)
     # Nobody copies a whole training split by accident: it is to see whether a model can fit it.
-    meant = len(copied) == len({sample.image for sample in train.samples})
-    left_out = set() if both_named else same if meant else same | copied
-    for image in sorted(same | copied):
+    meant = len(copies) == len({sample.image for sample in train.samples})
+    left_out = set() if both_named else same if meant else {*same, *copies}
+    for image in sorted({*same, *copies}):
         outcome = "left out of training" if image in left_out else "so AP will flatter the model"
-        report.note(f"Training images that are validation images too, {outcome}", image)
+        where = image if image in same else f"{image}, a copy of {copies[image]}"
+        report.note(f"Training images that are validation images too, {outcome}", where)
     kept = [sample for sample in train.samples if sample.image not in left_out]
     if train.samples and not kept:
         kind = "Splits that hold only validation images; set data.train and data.val to allow it"
         report.error(kind, f"that of {train.samples[0].source}")
     return Split(kept, train.classes)
+
+
+def find_copies(split: Split, other: Split, finder: CopyFinder | None) -> dict[str, str]:
+    """Images of `split` to their originals in `other`: by bytes, by name, and by `finder`."""
+    ours, theirs = (
+        sorted({sample.image for sample in each.samples if os.path.isfile(sample.image)})
+        for each in (split, other)
+    )
+    copies = _same_scene(ours, theirs) | _same_bytes(ours, theirs)
+    if finder:
+        copies |= finder([image for image in ours if image not in copies], theirs)
+    return copies
 
 
 def _same_files(train: Split, val: Split) -> set[str]:
@@ -36,17 +51,25 @@ def _same_files(train: Split, val: Split) -> set[str]:
     return {sample.image for sample in train.samples if identity(sample.image) in in_val}
 
 
-def _copies(train: Split, val: Split) -> set[str]:
-    """Training images with a validation image's bytes. The dearer tests get fewer files."""
-    ours, theirs = (
-        {sample.image for sample in split.samples if os.path.isfile(sample.image)}
-        for split in (train, val)
-    )
-    for test in (os.path.getsize, _middle, _digest):
-        marks = {image: test(image) for image in ours | theirs}
+def _same_scene(ours: list[str], theirs: list[str]) -> dict[str, str]:
+    """Roboflow's augmented copies, which may be cropped or recoloured, keep their source's name."""
+
+    def scenes(images: list[str]) -> dict[str, str]:
+        names = {image: fold(os.path.basename(image)) for image in images}
+        return {image: scene(name) for image, name in names.items() if scene(name) != name}
+
+    originals = {name: image for image, name in scenes(theirs).items()}
+    return {image: originals[name] for image, name in scenes(ours).items() if name in originals}
+
+
+def _same_bytes(ours: list[str], theirs: list[str]) -> dict[str, str]:
+    """The dearer tests get fewer files."""
+    for test in (os.path.getsize, _middle, digest):
+        marks = {image: test(image) for image in {*ours, *theirs}}
         common = {marks[image] for image in ours} & {marks[image] for image in theirs}
-        ours, theirs = ({i for i in images if marks[i] in common} for images in (ours, theirs))
-    return ours
+        ours, theirs = ([i for i in images if marks[i] in common] for images in (ours, theirs))
+    originals = {marks[image]: image for image in theirs}
+    return {image: originals[marks[image]] for image in ours}
 
 
 def _middle(path: str) -> int:
@@ -54,7 +77,3 @@ def _middle(path: str) -> int:
     with open(path, "rb") as file:
         file.seek(os.path.getsize(path) // 2)
         return hash(file.read(4096))
-
-
-def _digest(path: str) -> bytes:
-    return hashlib.sha256(Path(path).read_bytes()).digest()

@@ -18,7 +18,10 @@ class Report:
 
     def raise_errors(self) -> None:
         if self.errors:
-            raise UserError(f"The dataset cannot be used.\n{describe(self.errors, 5)}")
+            raise UserError(
+                f"The dataset cannot be used.\n{describe(self.errors, 5)}\n"
+                "For a folder, `adamixer check-data PATH` lists every file, and any left unread."
+            )
 
 
 def describe(problems: dict[str, list[str]], examples: int | None = None) -> str:

@@ -2,47 +2,80 @@
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from ..errors import UserError
-from .files import short_names
-from .labels import Split, role
+from .labels import Sample, Split
+from .paths import digest, role, scene, short_names
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 5000
 _PLAIN_NAMES = ("train", "val", "valid", "validation")
+_FINGERPRINT_IMAGES = 64
+
+Names = str | Sequence[str] | None  # one split, several to merge, or whichever is found
+
+
+def as_list(names: Names) -> list[str]:
+    listed = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
+    return list(dict.fromkeys(str(name) for name in listed if name not in (None, "")))
 
 
 def choose(
-    names: Collection[str], train: str | None, val: str | None, training: bool
-) -> tuple[str | None, str | None]:
+    names: Collection[str], train: list[str], val: list[str], training: bool
+) -> tuple[list[str], list[str]]:
     """The splits to read. With no `val`, one is to be held out of `train`."""
-    for name in (train, val) if training or val is None else (val,):
-        if name is not None and name not in names:
+    for name in train + val if training or not val else val:
+        if name not in names:
             raise UserError(f"There is no split named {name!r}. The splits: {', '.join(names)}.")
-    val = val or _only([name for name in names if name != train], ["val"], "data.val")
+    val = val or _only([name for name in names if name not in train], ["val"], "data.val")
     if val and not training:
-        return None, val
-    others = [name for name in names if name != val]
+        return [], val
+    others = [name for name in names if name not in val]
     train = train or _only(others, ["train", "trainval", None], "data.train")
-    if train is None and not training:
-        return None, _only(others, ["test"], "data.val")
-    if train is None:
+    if not train and not training and (val := _only(others, ["test"], "data.val")):
+        return [], val
+    if not train:
         raise UserError(
             f"None of the splits ({', '.join(names)}) is for training. Name one with data.train."
         )
     return train, val
 
 
-def _only(names: list[str], roles: list[str | None], key: str) -> str | None:
+def _only(names: list[str], roles: list[str | None], key: str) -> list[str]:
     for wanted in roles:
         found = [name for name in names if role(name) == wanted]
         found = [name for name in found if name.lower() in _PLAIN_NAMES] or found
         if len(found) > 1:
             raise UserError(f"Several splits could be meant ({', '.join(found)}). Set {key}.")
         if found:
-            return found[0]
-    return None
+            return found
+    return []
+
+
+def merge(splits: list[Split]) -> Split:
+    """Classes are matched by name. An image that several splits label gets all their boxes."""
+    if len(splits) == 1:
+        return splits[0]
+    classes: dict[str, int | None] = {}
+    samples: dict[str, Sample] = {}
+    for split in splits:
+        taken = {class_id for class_id in classes.values() if class_id is not None}
+        spare = max([*taken, *(class_id or 0 for class_id in split.classes.values())], default=0)
+        for name, class_id in split.classes.items():
+            if name not in classes:
+                if class_id in taken:
+                    class_id = spare = spare + 1
+                classes[name] = class_id
+        for sample in split.samples:
+            first = samples.setdefault(sample.image, replace(sample, boxes=[]))
+            known = set(first.boxes)
+            first.boxes += [box for box in sample.boxes if box not in known]
+    merged = [samples[image] for image in sorted(samples)]
+    if len({str(sample.image_id) for sample in merged}) < len(merged):
+        merged = [replace(sample, image_id=None) for sample in merged]  # so their names serve
+    return Split(merged, classes)
 
 
 def hold_out(split: Split) -> tuple[Split, Split]:
@@ -50,15 +83,41 @@ def hold_out(split: Split) -> tuple[Split, Split]:
 
     So they are the same on any machine and in any format, and change little when images are added.
     """
-    # Roboflow names the augmented copies of an image NAME.rf.HASH; they stay on one side.
-    scenes = [name.partition(".rf.")[0] for name in short_names([s.image for s in split.samples])]
-    labelled = {scene for scene, sample in zip(scenes, split.samples) if sample.boxes}
+    scenes = [scene(name) for name in short_names([sample.image for sample in split.samples])]
+    labelled = {
+        name
+        for name, sample in zip(scenes, split.samples)
+        if any(box.width > 0 and box.height > 0 for box in sample.boxes)
+    }
     share = min(HELD_OUT_SHARE, MAX_HELD_OUT / max(len(scenes), 1))
     held: set[str] = set()
     for group, least in ((labelled, 1), (set(scenes) - labelled, 0)):
-        order = sorted(group, key=lambda scene: hashlib.sha256(os.fsencode(scene)).digest())
+        order = sorted(group, key=_shuffled)
         held.update(order[: max(least, round(share * len(order)))])
     train, val = Split([], split.classes), Split([], split.classes)
-    for scene, sample in zip(scenes, split.samples):
-        (val if scene in held else train).samples.append(sample)
+    for name, sample in zip(scenes, split.samples):
+        (val if name in held else train).samples.append(sample)
     return train, val
+
+
+def _shuffled(name: str) -> bytes:
+    return hashlib.sha256(os.fsencode(name)).digest()
+
+
+def fingerprint(images: list[str]) -> dict[str, str]:
+    """A few images' digests, by a hash of their names. Finds them wherever they are moved."""
+    keyed = sorted((_name_key(image), image) for image in images)[:_FINGERPRINT_IMAGES]
+    return {key: digest(image) for key, image in keyed}
+
+
+def shares_images(split: Split, marks: Mapping[str, str]) -> bool:
+    """Whether the split has any image of a `fingerprint`."""
+    keyed = ((_name_key(sample.image), sample.image) for sample in split.samples)
+    return any(
+        key in marks and os.path.isfile(image) and digest(image) == marks[key]
+        for key, image in keyed
+    )
+
+
+def _name_key(image: str) -> str:
+    return _shuffled(os.path.basename(image)).hex()[:16]

@@ -1,5 +1,6 @@
 """What a dataset holds, in four pictures."""
 
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def _samples(records: list[dict], class_names: list[str]) -> Figure:
     # Turned photos come first, since their labels are the likeliest to be misplaced.
     turned = [record for record in labelled if "ignore_exif" in record][:_COLUMNS]
     chosen = (turned + [record for record in chosen if record not in turned])[:_SAMPLES]
-    rows = -(-len(chosen) // _COLUMNS)
+    rows = math.ceil(len(chosen) / _COLUMNS)
     figure = Figure(figsize=(6 * _COLUMNS, 4.8 * rows), layout="constrained")
     for position, record in enumerate(chosen, 1):
         scale = _SAMPLE_SIZE / max(record["width"], record["height"])

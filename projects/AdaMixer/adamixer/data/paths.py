@@ -1,20 +1,16 @@
-"""Finding and opening a dataset's files, within limits."""
+"""Finding files, and what their paths say."""
 
+import hashlib
 import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 
 from ..errors import UserError
-from .labels import role
 
-MEGABYTE = 2**20
-MAX_JSON_BYTES = 2048 * MEGABYTE
-MAX_LIST_BYTES = 256 * MEGABYTE
-MAX_LABEL_BYTES = 16 * MEGABYTE  # the labels of one image
-MAX_YAML_BYTES = 1 * MEGABYTE
 MAX_FOLDER_DEPTH = 12
 
 IMAGE_SUFFIXES = (
@@ -54,6 +50,19 @@ def stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
+def suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def scene(name: str) -> str:
+    """Roboflow names every augmented copy of an image NAME.rf.HASH."""
+    return name.partition(".rf.")[0]
+
+
+def digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+
+
 def short_names(paths: list[str]) -> list[str]:
     """The files' stems or, if those repeat, their paths from the folder that holds them all."""
     stems = [stem(path) for path in paths]
@@ -71,6 +80,15 @@ def fold(name: str) -> str:
 def is_absolute(path: str) -> bool:
     """On any system: labels are often written on another."""
     return re.match(r"/|[A-Za-z]:/", path) is not None
+
+
+def role(split: str) -> str | None:
+    """What a split's name says that it is for: "train", "trainval", "val", "test" or nothing."""
+    words = "train_?val|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
+    match = re.search(rf"(?<![a-z])(?:mini)?({words})(?:set)?(?![a-z])", split.lower())
+    if match is None:
+        return None
+    return "".join(word for word in ("train", "val", "test") if word in match[1])
 
 
 def split_folder(folder: str, root: str) -> str | None:
@@ -103,38 +121,3 @@ class Finder:
             names = names_in(folder) if folder else []
             self._listings[parent] = {fold(n): os.path.join(folder or "", n) for n in names}
         return self._listings[parent].get(fold(name))
-
-
-def read_bytes(path: str, limit: int) -> bytes:
-    try:
-        if not os.path.isfile(path):
-            raise UserError(f"{path}: there is no such file")
-        if os.path.getsize(path) > limit:
-            raise UserError(f"{path}: larger than the limit of {limit // MEGABYTE:,} MB")
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-
-
-def read_text(path: str, limit: int) -> str:
-    data = read_bytes(path, limit)
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
-
-
-def read_lines(path: str, limit: int) -> list[tuple[int, str]]:
-    """The numbered lines that are neither blank nor comments."""
-    lines = enumerate(map(str.strip, read_text(path, limit).splitlines()), 1)
-    return [(index, line) for index, line in lines if line and not line.startswith("#")]
-
-
-def mentions(path: str, pattern: bytes) -> bool:
-    """Whether a file's start matches: tells label files from others without parsing them."""
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
-    with open(path, "rb") as file:
-        return re.search(pattern, file.read(65536)) is not None

@@ -7,10 +7,11 @@ from functools import partial
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import UserError
+from ...errors import UserError
+from ..labels import Box, Sample, Source, Split, distinct_names, flag, integer, number, stated_size
+from ..report import Report
 from . import coco
-from .labels import Box, Sample, Source, Split, distinct_names, flag, integer, number, stated_size
-from .report import Report
+from .pairing import locate
 
 _WAY_OUT = "To use a folder of your own, set data.root=PATH."
 
@@ -37,8 +38,8 @@ def _is_coco_file(name: str) -> bool:
 def _read(name: str, report: Report) -> Split:
     metadata = MetadataCatalog.get(name)
     if _is_coco_file(name):  # Detectron2's reader would drop areas, and some boxes
-        folder = os.path.abspath(metadata.image_root)
-        return coco.read(os.fspath(metadata.json_file), [folder], report)
+        path, images = os.fspath(metadata.json_file), os.path.abspath(metadata.image_root)
+        return coco.read(path, partial(locate, path, [images], None), report)
     try:
         records = DatasetCatalog.get(name)
     except Exception as error:  # the function is the user's, and can raise anything
