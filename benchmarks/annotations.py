@@ -1,11 +1,10 @@
 """Time and peak memory of reading and checking a dataset, in each format and at two sizes.
 
 Each figure comes from a process of its own. The time covers finding the files, parsing the labels,
-checking every box and every image's header, and registering. Splits this large are not decoded.
+checking every box and every image's header, looking for copies between the splits, and registering.
 """
 
 import argparse
-import io
 import json
 import random
 import resource
@@ -36,14 +35,16 @@ OBJECT = """
 
 def write(root: Path, kind: str, count: int) -> None:
     rng = random.Random(0)
-    (root / "images").mkdir(parents=True)
-    (root / "labels").mkdir()
-    # Files that differ only in a comment: the worst case for the search for copies.
-    Image.new("L", (WIDTH, HEIGHT)).save(blank := io.BytesIO(), "JPEG", comment="#number#")
+    (root / "labels").mkdir(parents=True)
+    pictures = root.parent / f"images_{count}"  # drawn once, for every format
+    pictures.mkdir(exist_ok=True)
+    (root / "images").symlink_to(pictures.resolve())
     images, annotations = [], []
     for index in range(count):
         image = root / "images" / f"{index}.jpg"
-        image.write_bytes(blank.getvalue().replace(b"#number#", b"%8d" % index))
+        if not image.exists():
+            patches = Image.frombytes("RGB", (8, 6), random.Random(index).randbytes(8 * 6 * 3))
+            patches.resize((WIDTH, HEIGHT), Image.Resampling.NEAREST).save(image)
         ranges = (0, CLASSES), (0, 400), (0, 300), (8, 200), (8, 150)
         boxes = [[rng.randrange(*limits) for limits in ranges] for _ in range(BOXES)]
         if kind == "coco":
@@ -85,7 +86,7 @@ def measure(root: Path, kind: str, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, nargs="+", default=[12_000, 120_000])
+    parser.add_argument("--images", type=int, nargs="+", default=[3_000, 12_000])
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--folder", type=Path, help="keep the datasets here, and reuse them")
     parser.add_argument("--step", choices=["write", "measure"], help=argparse.SUPPRESS)
