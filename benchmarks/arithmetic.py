@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from adamixer.config import build, get_config
+from adamixer.assembly import blank_model
+from adamixer.config import get_config
 from adamixer.devices import autocast
 from adamixer.speed import reuse_freed_memory
 from adamixer.speed.layers import ConstantLinear, FusedConv
@@ -18,7 +19,7 @@ def count(
     """An AdaMixer's parameters, and its multiply-adds for one image."""
     cfg = get_config(config, [f"model.queries.count={queries}"])
     with torch.device("meta"):
-        model = build(cfg.model)
+        model = blank_model(cfg)
         images, sizes = torch.empty(1, 3, *size), torch.empty(1, 2)
     with FlopCounterMode(display=False) as counter:
         predictions = model.predict(images, sizes)

@@ -12,7 +12,7 @@ from detectron2.utils.events import EventStorage
 from PIL import Image
 
 from adamixer import get_config, predictor_config
-from adamixer.config import build
+from adamixer.assembly import blank_model
 from adamixer.data.loader import Batches
 from adamixer.data.mapper import Mapper
 from adamixer.devices import autocast
@@ -39,7 +39,7 @@ def ours(
 
 def _plain_model(device: str) -> torch.nn.Module:
     """The readable model: eager, NCHW, unfolded batch norm, one grid_sample for each level."""
-    model = build(get_config("adamixer/r50_1x", ["model.decoder.sampler=plain"]).model)
+    model = blank_model(get_config("adamixer/r50_1x", ["model.decoder.sampler=plain"]))
     model.backbone.register_forward_pre_hook(lambda _, images: images[0].contiguous())
     return model.to(device, memory_format=torch.contiguous_format)
 
@@ -88,14 +88,14 @@ def _batches(folder: Path) -> Batches:
     boxes = [[100 * i, 60 * i, 80 + 50 * i, 300] for i in range(7)]
     objects = [{"bbox": box, "bbox_mode": 1, "category_id": i} for i, box in enumerate(boxes)]
     record = {"file_name": str(file), "image_id": 0, "height": SIZE[0], "width": SIZE[1]}
-    mapper = Mapper([RandomFlip()], training=True)
+    mapper = Mapper([RandomFlip()])
     return Batches([{**record, "annotations": objects}], mapper, batch_size=2, group=2, seed=0)
 
 
 def our_step(device: str, folder: Path) -> Job:
     """The step that train_net.py takes, loading included."""
     cfg = get_config("adamixer/r50_1x", ["train.batch_size=2", "train.max_iter=1000"])
-    trainer = Trainer(cfg, build(cfg.model).to(device), _batches(folder))
+    trainer = Trainer(cfg, blank_model(cfg).to(device), _batches(folder))
     trainer.storage, trainer.loader = EventStorage(), trainer.batches.stream(0, workers=0)
     return trainer.run_step
 

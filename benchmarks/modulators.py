@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 
 from adamixer.commands.compare import RESULTS, read_detections
-from adamixer.comparison import compare
 from adamixer.data import ground_truth, prepare_data
+from adamixer.evaluation.bootstrap import compare
 
 MODULATORS = ["r50_graph", "r50_graph_pairwise", "r50_cooccurrence"]
 SETTINGS = [

@@ -19,7 +19,8 @@ import arithmetic
 import contenders as c
 import torch
 
-from adamixer.config import build, get_config
+from adamixer.assembly import blank_model
+from adamixer.config import get_config
 from adamixer.devices import choose_device, choose_precision, native_precisions
 
 R50 = "adamixer/r50_1x"
@@ -88,7 +89,7 @@ def apart(function: Callable, *arguments: object) -> object:
 
 
 def save_random(path: Path, config: str, overrides: tuple[str, ...]) -> None:
-    torch.save(build(get_config(config, overrides).model).state_dict(), path)
+    torch.save(blank_model(get_config(config, overrides)).state_dict(), path)
 
 
 def ours(args: argparse.Namespace, config: str, *overrides: str, **size: tuple) -> Callable:

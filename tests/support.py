@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 from detectron2.structures import Boxes, Instances
 
+from adamixer.assembly import blank_model
 from adamixer.cli import main
-from adamixer.config import build, get_config
+from adamixer.config import get_config
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -32,7 +33,7 @@ def tiny_overrides(config):
 
 
 def tiny_model(config="adamixer/r50_1x", *overrides):
-    return build(get_config(config, [*tiny_overrides(config), *overrides]).model)
+    return blank_model(get_config(config, [*tiny_overrides(config), *overrides]))
 
 
 def tiny_settings(data, output, config="adamixer/r50_1x"):

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from adamixer.speed import for_inference, for_training
+from adamixer.speed import fuse_for_inference, fuse_for_training, sharing_weights
 from support import finish, sample, start, tiny_model, train, weights
 
 pytestmark = pytest.mark.cuda
@@ -19,7 +19,7 @@ def test_predictions_are_the_cpus(config, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, inputs = tiny_model(config).eval(), [sample(), sample(90, 50)]
     expected = model.predict(*model.batch(inputs))
-    twin = for_inference(model.cuda())
+    twin = fuse_for_inference(sharing_weights(model.cuda()))
     found = twin.predict(*twin.batch(inputs))
     torch.testing.assert_close(found.logits.cpu(), expected.logits, atol=1e-3, rtol=0)
     torch.testing.assert_close(found.boxes.cpu(), expected.boxes, atol=0.05, rtol=0)
@@ -45,7 +45,10 @@ def test_training_lowers_the_loss_and_resumes(tiny, tmp_path, setting):
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_a_pass_waits_only_for_the_matching(config):
-    twin, inputs = for_training(tiny_model(config).cuda()), [sample(), sample()]
+    twin, inputs = (
+        fuse_for_training(sharing_weights(tiny_model(config).cuda())),
+        [sample(), sample()],
+    )
     twin(inputs, [2, 2])
     torch.cuda.set_sync_debug_mode("warn")
     try:

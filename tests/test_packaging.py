@@ -15,7 +15,7 @@ from detectron2.engine import DefaultPredictor
 predictor = DefaultPredictor(adamixer.predictor_config(weights="run/model_final.pth"))
 found = predictor(cv2.imread(sys.argv[1]))["instances"]
 names = predictor.metadata.thing_classes
-print(adamixer.__file__, adamixer.config.files.SHIPPED, len(found), names)
+print(adamixer.__file__, adamixer.config.reading.SHIPPED, len(found), names)
 """
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from adamixer.assembly import describe
+from adamixer.assembly import blank_model, describe
 from adamixer.checkpoints import Checkpoint
-from adamixer.config import build, get_config
+from adamixer.config import get_config
 from support import tiny_overrides
 
 NAMES, IDS = ["$x^$", "<script>", "größe"], [90001, 0, 7]
@@ -16,7 +16,7 @@ def save_checkpoint(path, config="adamixer/r50_1x", *overrides, threshold=None):
     torch.manual_seed(0)
     sizes = ["test.min_size=64", "test.max_size=128", "model.classification.num_classes=3"]
     cfg = get_config(config, [*tiny_overrides(config), *sizes, *overrides])
-    model = build(cfg.model)
+    model = blank_model(cfg)
     for parameter in model.parameters():
         if not parameter.any():
             torch.nn.init.normal_(parameter, std=0.02)

@@ -1,9 +1,10 @@
-"""The model and recipe for one's own data: DINOv2, and a head that is pre-trained to find objects."""
+"""The model and recipe for one's own data: DINOv2, and a head pre-trained to find objects."""
 
 from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 from fvcore.common.param_scheduler import LinearParamScheduler
 
+from adamixer.config import unless_set
 from adamixer.data.zoom import RandomZoom
 from adamixer.engine.muon import Muon
 from adamixer.modeling import DetailedViT, ProbedDecoder, TokenPyramid
@@ -14,11 +15,14 @@ from ..common.proposed import model
 
 model.backbone.update(name="resnet18.tv_in1k", levels=2, skip=2)
 model.backbone = L(DetailedViT)(
-    name="vit_small_patch14_dinov2.lvd142m", blocks=[6, 9, 12], detail=model.backbone
+    name="vit_small_patch14_dinov2.lvd142m",
+    weights="${train.backbone_weights}",
+    blocks=[6, 9, 12],
+    detail=model.backbone,
 )
-model.neck = L(TokenPyramid)(dim="${..decoder.dim}")
+model.neck = L(TokenPyramid)(input_shape=model.neck.input_shape, dim="${model.decoder.dim}")
 model.queries.update(hidden=64, class_agnostic=True)
-model.decoder.update(_target_=ProbedDecoder, probed=[1152])
+model.decoder.update(_target_=ProbedDecoder, input_shape=model.neck.input_shape)
 model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=25, mixing=["channel"])
 model.classification = L(ObjectnessAndClass)(num_classes=80, gamma=1.5)
 model.objective.overlap.num_classes = "${model.classification.num_classes}"
@@ -36,8 +40,9 @@ data.augmentations = [
     L(RandomZoom)(most=1.25),
 ]
 
-train.update(head_weights="pretrained", epochs=None, max_minutes=10.0, evaluations=2)
+train.update(head_weights="pretrained", epochs=None, max_minutes=unless_set(10), evaluations=2)
 train.update(batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4, warmup_steps=20)
+train.finetune_factor = 0.3
 train.lr_factors = dict(backbone=0.01, decoder=0.5, generator=0.3, probe=0.2)
 optimizer = L(Muon)(lr=None, weight_decay=0.02, betas=[0.9, 0.99], momentum=0.9, fused=True)
 lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.0)

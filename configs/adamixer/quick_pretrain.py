@@ -3,6 +3,8 @@
 from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
 
+from adamixer.config import unless_set
+
 from .quick import data, lr_multiplier, model, optimizer, test, train
 
 model.queries.count = 60
@@ -17,7 +19,7 @@ data.augmentations += [
 ]
 data.update(views=2640, repeats=5, cache_gb=13.0)
 
-train.update(head_weights="", max_minutes=None, max_iter=3300, warmup_steps=50)
+train.update(head_weights="", max_minutes=None, max_iter=unless_set(3300), warmup_steps=50)
 train.update(batch_size=8, base_lr=5e-3, base_batch_size=8)
 train.update(evaluations=2, checkpoint_minutes=5.0)
 train.lr_factors.probe = 0.0  # it is not kept, so the head must not come to rely on it

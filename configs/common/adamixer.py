@@ -2,12 +2,20 @@
 
 from detectron2.config import LazyCall as L
 
-from adamixer.modeling import AdaMixer, AdaMixerDecoder, ChannelMapper, LearnedQueries, TimmBackbone
+from adamixer.modeling import (
+    AdaMixer,
+    AdaMixerDecoder,
+    ChannelMapper,
+    LearnedQueries,
+    TimmBackbone,
+    output_shape,
+)
 from adamixer.objectives import SetLoss, SigmoidFocal
 
 model = L(AdaMixer)(
     backbone=L(TimmBackbone)(
         name="resnet50.tv_in1k",
+        weights="${train.backbone_weights}",
         levels=4,
         freeze_stem=True,
         batch_norm="frozen_statistics",
@@ -15,10 +23,15 @@ model = L(AdaMixer)(
         output_norm=False,
         options={},
     ),
-    neck=L(ChannelMapper)(dim="${..decoder.dim}", pyramid="none", groups=32),
-    queries=L(LearnedQueries)(count=100, dim="${..decoder.dim}", normalize=True),
+    neck=L(ChannelMapper)(
+        input_shape=L(output_shape)(backbone="${model.backbone}"),
+        dim="${model.decoder.dim}",
+        pyramid="none",
+        groups=32,
+    ),
+    queries=L(LearnedQueries)(count=100, dim="${model.decoder.dim}", normalize=True),
     decoder=L(AdaMixerDecoder)(
-        classification="${..classification}",
+        classification="${model.classification}",
         dim=256,
         stages=6,
         shared=False,
@@ -40,7 +53,7 @@ model = L(AdaMixer)(
     # The number of classes follows the data, or the checkpoint.
     classification=L(SigmoidFocal)(num_classes=80, alpha=0.25, gamma=2.0),
     objective=L(SetLoss)(
-        classification="${..classification}",
+        classification="${model.classification}",
         class_weight=2.0,
         l1_weight=5.0,
         giou_weight=2.0,

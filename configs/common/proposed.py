@@ -9,15 +9,14 @@ from .adamixer import model
 
 model.neck.update(pyramid="sum", groups=4)  # narrow groups train slowly on a CPU
 model.queries = L(ProposedQueries)(
-    classification="${..classification}",
+    classification="${model.classification}",
     count=100,
-    dim="${..decoder.dim}",
+    dim="${model.decoder.dim}",
     hidden=128,
     levels=3,
 )
 model.decoder.update(shared=True, correcting=True, reach=1.3, depth=-3.0)
 model.classification = L(IoUAware)(num_classes=80, gamma=1.5)
-model.objective.classification = "${...classification}"  # it moves one level down
 model.objective = L(Combined)(
     matching=model.objective,
     overlap=L(OverlapLoss)(least_iou=0.4, class_weight=2.0, giou_weight=6.0),

@@ -6,21 +6,24 @@ from adamixer.modeling import CooccurrenceModulator, GraphModulator, TwoPass
 
 graph = L(TwoPass)(
     modulator=L(GraphModulator)(
-        classification="${...classification}",
-        num_queries="${...queries.count}",
-        dim="${...decoder.dim}",
+        classification="${model.classification}",
+        num_queries="${model.queries.count}",
+        dim="${model.decoder.dim}",
         hidden=256,
         neighbours=8,
         pairwise=False,
     ),
-    classification="${..classification}",
+    classification="${model.classification}",
     alternate=False,
 )
 
 cooccurrence = L(TwoPass)(
     modulator=L(CooccurrenceModulator)(
-        classification="${...classification}", dim="${...decoder.dim}", hidden=256, threshold=0.5
+        classification="${model.classification}",
+        dim="${model.decoder.dim}",
+        hidden=256,
+        threshold=0.5,
     ),
-    classification="${..classification}",
+    classification="${model.classification}",
     alternate=False,
 )

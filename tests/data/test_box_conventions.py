@@ -3,6 +3,9 @@
 import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from dataset_files import (
     NAMES,
     TRAIN,
@@ -15,8 +18,6 @@ from dataset_files import (
     write_voc,
     write_yolo,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 @st.composite

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dataset_files import TRAIN, VAL, put, read, write_voc, write_yolo
 from PIL import Image
 
 from adamixer.commands import check_data
 from adamixer.visualize.dataset import cooccurrence
 from adamixer.visualize.drawing import draw_boxes
+from dataset_files import TRAIN, VAL, put, read, write_voc, write_yolo
 
 
 @pytest.fixture(autouse=True)

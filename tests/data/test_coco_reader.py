@@ -3,6 +3,8 @@ import json
 import cv2
 import numpy as np
 import pytest
+from pycocotools import mask
+
 from dataset_files import (
     TRAIN,
     VAL,
@@ -15,7 +17,6 @@ from dataset_files import (
     score,
     write_coco,
 )
-from pycocotools import mask
 
 VAL_FILE = "annotations/instances_val.json"
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from dataset_files import TRAIN, VAL, both, put_images, read, write_yolo
 from PIL import Image, ImageOps
 
 from adamixer.cli import main
 from adamixer.data import copies
+from dataset_files import TRAIN, VAL, both, put_images, read, write_yolo
 
 
 def photo(seed):

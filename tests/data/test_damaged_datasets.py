@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
-from dataset_files import ALL_WRITERS, VAL, coco_json, put, read, write_coco
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adamixer.data import ground_truth, read_image
 from adamixer.errors import UserError
+from dataset_files import ALL_WRITERS, VAL, coco_json, put, read, write_coco
 
 quick = settings(max_examples=100, derandomize=True, database=None, deadline=None)
 TOKENS = [b"", b"-1", b"0", b"1e308", b"-1e308", b"nan", b"9" * 400, b"null", b"[]", b"{}", b"\x00"]

@@ -1,6 +1,17 @@
 import copy
 
 import pytest
+from detectron2.data import (
+    DatasetCatalog,
+    DatasetMapper,
+    MetadataCatalog,
+    build_detection_test_loader,
+)
+from detectron2.data.datasets import register_coco_instances
+from detectron2.structures import BoxMode
+
+from adamixer.data import ground_truth, register_dataset
+from adamixer.errors import UserError
 from dataset_files import (
     NAMES,
     TRAIN,
@@ -17,17 +28,6 @@ from dataset_files import (
     write_voc,
     write_yolo,
 )
-from detectron2.data import (
-    DatasetCatalog,
-    DatasetMapper,
-    MetadataCatalog,
-    build_detection_test_loader,
-)
-from detectron2.data.datasets import register_coco_instances
-from detectron2.structures import BoxMode
-
-from adamixer.data import ground_truth, register_dataset
-from adamixer.errors import UserError
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import shutil
 import time
 
 import pytest
+
 from dataset_files import (
     TRAIN,
     VAL,

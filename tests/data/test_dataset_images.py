@@ -5,6 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
+
+from adamixer.cli import main
+from adamixer.data import allow_large_images, checks, read_image
+from adamixer.inference.video import Video
 from dataset_files import (
     coco_json,
     every_format,
@@ -16,11 +21,6 @@ from dataset_files import (
     write_yolo,
     yolo_text,
 )
-from PIL import Image, ImageOps
-
-from adamixer.cli import main
-from adamixer.data import allow_large_images, checks, read_image
-from adamixer.data.video import Video
 
 NOISE = np.random.default_rng(0).integers(0, 256, (100, 200, 3), dtype=np.uint8)
 

@@ -1,4 +1,5 @@
 import pytest
+
 from dataset_files import TRAIN, VAL, both, labelme_json, put, read, refusal, write_labelme
 
 

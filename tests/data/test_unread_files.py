@@ -1,6 +1,7 @@
 """Nothing in a dataset's folder goes unread without a word."""
 
 import pytest
+
 from dataset_files import (
     TRAIN,
     VAL,

@@ -1,4 +1,5 @@
 import pytest
+
 from dataset_files import (
     TRAIN,
     VAL,

@@ -3,9 +3,9 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from dataset_files import TRAIN, VAL, both, put, put_images, read, refusal, write_yolo, yolo_text
 
 from adamixer.data.formats.yolo_yaml import label_folder
+from dataset_files import TRAIN, VAL, both, put, put_images, read, refusal, write_yolo, yolo_text
 
 
 @pytest.mark.parametrize("names", ["['cat', 'dog']", "\n  1: dog\n  0: cat"])

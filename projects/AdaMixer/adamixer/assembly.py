@@ -1,38 +1,28 @@
 """From a config and weights to a model that is ready to predict or to train."""
 
+import copy
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import torch
+from detectron2.data import MetadataCatalog
 from omegaconf import DictConfig, OmegaConf
 
-from .checkpoints import Checkpoint, load_backbone, load_head, load_weights, read_checkpoint, trusted_config
-from .config import build, differences, get_config, plain
-from .config.checks import check_sizes
-from .config.overrides import leaves
+from .checkpoints import Checkpoint, load_head, load_weights, read_checkpoint, trusted_config
+from .config import build
+from .config.reading import read_config
+from .config.resolving import Source, get_config, require_same_model, resolve, to_store
 from .errors import UserError
-from .modeling import Detector
+from .modeling import DetailedViT, Detector, TimmBackbone
+from .tensors import load_exactly, read_file, weights_in
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-
-# These may differ between a config and a checkpoint: they do not change what the weights compute,
-# or loading the weights checks them.
-_HARMLESS = {
-    "objective",
-    "classification",
-    "frozen",
-    "freeze_stem",
-    "batch_norm",
-    "dropout",
-    "drop_path_rate",
-    "sampler",
-    "alternate",
-    "adaptive_sampling",
-    "adaptive_mixing",
-}
 
 
 def config_and_weights(
@@ -43,79 +33,101 @@ def config_and_weights(
         if not weights:
             raise UserError("Give a config, or a checkpoint that holds one.")
         checkpoint = read_checkpoint(weights)
-        return get_config(trusted_config(checkpoint), overrides), checkpoint
+        return resolve(trusted_config(checkpoint), overrides, checkpoint.config), checkpoint
 
-    cfg = get_config(config, overrides)
-    source = cfg.train.init_checkpoint if weights is None else weights
-    if not source:
+    written, names = _in_our_shape(read_config(config))
+    if weights is None:
+        places = [override for override in overrides if override.startswith("train.")]
+        weights = get_config(copy.deepcopy(written), places).train.init_checkpoint
+    if not weights:
         raise UserError(
             f"{config} comes with no trained weights. Give a checkpoint as train.init_checkpoint, "
             "or as `weights` in predictor_config."
         )
-    checkpoint = read_checkpoint(source)
+    checkpoint = read_checkpoint(weights)
+    cfg = resolve(written, overrides, checkpoint.config)
     if checkpoint.class_names is not None:
         cfg.model.classification.num_classes = len(checkpoint.class_names)
+    elif len(names) == cfg.model.classification.num_classes:
+        checkpoint = replace(checkpoint, class_names=list(names), category_ids=[*names.values()])
     if checkpoint.config is not None:
-        _require_same_model(plain(cfg.model), checkpoint)
-        stored = checkpoint.config.get("model", {})
-        for name in ("pixel_mean", "pixel_std"):
-            if cfg.model.get(name) is None and name in stored:
-                cfg.model[name] = [float(value) for value in stored[name]]
-    _take_derived(cfg, checkpoint)
+        require_same_model(cfg, checkpoint.config, checkpoint.source)
+    if None in (cfg.test.min_size, cfg.test.max_size):
+        raise UserError(f"Set test.min_size and test.max_size: {checkpoint.source} holds neither.")
     return cfg, checkpoint
 
 
-def _take_derived(cfg: DictConfig, checkpoint: Checkpoint) -> None:
-    """What the config leaves to the training data, the checkpoint remembers."""
-    for key in ("model.queries.count", "test.min_size", "test.max_size"):
-        if OmegaConf.select(cfg, key) is None:
-            stored = dict(leaves(checkpoint.config or {})).get(key)
-            if not isinstance(stored, int):
-                raise UserError(f"Set {key}: neither the config nor {checkpoint.source} has it.")
-            OmegaConf.update(cfg, key, stored)
-    check_sizes(cfg)
+def _in_our_shape(written: DictConfig) -> tuple[Source, dict[str, int]]:
+    """Of a config for Detectron2's own tools: its model, its test size, and its classes' ids."""
+    if "dataloader" not in written or "data" in written:
+        return written, {}
+    model: Any = OmegaConf.to_container(written.model)
+    if "architecture" in model:  # see `pretrained`
+        model["_target_"] = model.pop("architecture")
+        del model["checkpoint"], model["new_modules"]
+    resize = written.dataloader.test.mapper.augmentations[0]
+    test = {"min_size": resize.short_edge_length, "max_size": resize.max_size}
+    known = MetadataCatalog.get(written.dataloader.test.dataset.names)
+    names = known.get("thing_classes", [])
+    ids = known.get("thing_dataset_id_to_contiguous_id", range(len(names)))
+    return {"model": model, "test": test}, dict(zip(names, ids))
 
 
-def _require_same_model(model: dict[str, Any], checkpoint: Checkpoint) -> None:
-    """Weights can fit a model that computes something else, such as one with other heads."""
-    assert checkpoint.config is not None
-    for key, (given, stored) in differences(model, checkpoint.config.get("model"), "model").items():
-        if key == "model.backbone.name":  # the tag only names the weights that training began with
-            given, stored = (str(name).split(".")[0] for name in (given, stored))
-        # None stands for a default, or for a part whose absence loading the weights will catch.
-        if None not in (given, stored) and given != stored and not _HARMLESS & set(key.split(".")):
-            raise UserError(
-                f"{checkpoint.source} was trained with {key}={stored}, but the config has {given}. "
-                "Leave the config out to use the checkpoint's own."
-            )
+def blank_model(cfg: DictConfig) -> Detector:
+    """With random weights throughout, so that it downloads and opens nothing."""
+    cfg = copy.deepcopy(cfg)
+    cfg.train.backbone_weights = "random"
+    return build(cfg.model)
 
 
 def trained_model(cfg: DictConfig, checkpoint: Checkpoint) -> Detector:
-    model = build(cfg.model)
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they would be
+        model = blank_model(cfg)
     load_weights(model, checkpoint, cfg.train.new_modules)
     return model.eval()
 
 
-def initialise(model: Detector, cfg: DictConfig, class_names: list[str]) -> None:
-    """Load the weights that a new run starts from."""
-    if cfg.train.init_checkpoint:
-        checkpoint = read_checkpoint(cfg.train.init_checkpoint)
-        load_weights(model, checkpoint, cfg.train.new_modules, class_names)
-        return
-    backbone = model.backbone
-    if cfg.train.backbone_weights == "random" and any(
-        not parameter.requires_grad for parameter in backbone.parameters()
-    ):
-        logger.warning(
-            "Frozen layers of a random backbone stay random. To train from scratch, set "
-            "model.backbone.freeze_stem=False model.backbone.batch_norm=train."
-        )
-    load_backbone(backbone, cfg.train.backbone_weights)
+def starting_model(cfg: DictConfig, class_names: list[str], start: Checkpoint | None) -> Detector:
+    """With the weights that a new run starts from. `start` is `train.init_checkpoint`."""
+    if start:
+        model = blank_model(cfg)
+        load_weights(model, start, cfg.train.new_modules, class_names)
+        return model
+    model, source = build(cfg.model), cfg.train.backbone_weights
+    if source == "random":
+        if not all(parameter.requires_grad for parameter in model.backbone.parameters()):
+            logger.warning(
+                "Frozen layers of a random backbone stay random. To train from scratch, set "
+                "model.backbone.freeze_stem=False model.backbone.batch_norm=train."
+            )
+    elif not isinstance(model.backbone, TimmBackbone | DetailedViT):  # those load their own
+        if not (file := Path(source)).is_file():
+            raise UserError(
+                f"The hub has no weights for {type(model.backbone).__name__}. Set "
+                "train.backbone_weights to a file of its state dict, or to random."
+            )
+        load_exactly(model.backbone, weights_in(read_file(file), file), source)
     if cfg.train.head_weights:
         load_head(model, cfg.train.head_weights, class_names)
+    return model
+
+
+def pretrained(
+    *, architecture: type[Detector], checkpoint: str, new_modules: Sequence[str], **parts: Any
+) -> Detector:
+    """A detector with weights in a format that Detectron2's checkpointer cannot read."""
+    model = architecture(**parts)
+    if checkpoint:
+        stored = read_checkpoint(checkpoint)
+        count = model.classification.num_classes
+        others = None if len(stored.classes(count)[0]) == count else list(map(str, range(count)))
+        load_weights(model, stored, new_modules, others)
+    return model
 
 
 def describe(model: Detector, cfg: DictConfig) -> dict[str, Any]:
     """What a checkpoint stores so that the file alone rebuilds the model and its preprocessing."""
-    pixels = {name: getattr(model, name).flatten().tolist() for name in ("pixel_mean", "pixel_std")}
-    return {"model": {**plain(cfg.model), **pixels}, "test": plain(cfg.test)}
+    stored = to_store(cfg)
+    for name in ("pixel_mean", "pixel_std"):
+        stored["model"][name] = getattr(model, name).flatten().tolist()
+    return stored

@@ -3,10 +3,11 @@
 import argparse
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
-from .commands import exiting_cleanly
+from .commands import exiting_cleanly, take_over_process
 
 COMMANDS = {
     "train": "train or evaluate a detector, as train_net.py does",
@@ -15,13 +16,15 @@ COMMANDS = {
     "explain": "draw how a detector reached its detections in one image",
     "export": "write a detector as an ONNX file",
     "compare": "compare two sets of detections, with a paired bootstrap interval",
-    "demo": "train a small AdaMixer on generated shapes, and draw what it finds",
+    "demo": "train the quick AdaMixer on generated shapes, and draw what it finds",
 }
 
 
 def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot write
+    if os.name == "nt" and name in ("train", "demo"):
+        sys.exit("Error: Training does not work on Windows. Run it in WSL.")
     with exiting_cleanly():
         command = importlib.import_module(f"{__package__}.commands.{name.replace('-', '_')}")
         parser = argparse.ArgumentParser(
@@ -29,7 +32,9 @@ def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None =
         )
         command.add_arguments(parser)
         # Intermixed, so that a flag after an override is still a flag.
-        return command.run(parser.parse_intermixed_args(argv))
+        args = parser.parse_intermixed_args(argv)
+        take_over_process()
+        return command.run(args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,9 @@
 """Choosing a device and a precision that this machine really has."""
 
+import contextlib
 import logging
 import re
+from collections.abc import Iterator
 
 import torch
 
@@ -44,7 +46,16 @@ def choose_precision(name: str, device: torch.device) -> str:
     return name
 
 
-def autocast(precision: str, device: torch.device) -> torch.autocast:
-    if precision == "fp32":
-        return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, DTYPES[precision])
+@contextlib.contextmanager
+def autocast(precision: str, device: torch.device) -> Iterator[None]:
+    """fp32 is really that: left alone, a recent GPU convolves in TF32."""
+    cudnn, half = torch.backends.cudnn, precision != "fp32"
+    allowed = cudnn.allow_tf32 if device.type == "cuda" and not half else False
+    if allowed:
+        cudnn.allow_tf32 = False
+    try:
+        with torch.autocast(device.type, DTYPES[precision] if half else None, enabled=half):
+            yield
+    finally:
+        if allowed:
+            cudnn.allow_tf32 = True

@@ -4,10 +4,11 @@ Shapes, here and throughout: B images, N queries, K classes, S decoder stages, D
 query, G groups, P points in a group, C channels in a group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor
 
@@ -59,6 +60,16 @@ class Predictions:
         return Predictions(self.logits[-1:], self.boxes[-1:])
 
 
+class Detections(NamedTuple):
+    """Each image's N best, in order."""
+
+    boxes: Tensor  # [B, N, 4], pixel xyxy, clipped
+    scores: Tensor  # [B, N]
+    classes: Tensor  # [B, N]
+    queries: Tensor  # [B, N], the query that found each
+
+
+Shapes = Mapping[str, ShapeSpec]  # a backbone's `output_shape()`, finest first
 Decoder = Callable[[Features, Queries], Predictions]
 # Also takes each image's targets, and the number of objects in every image of the optimiser step.
 Objective = Callable[[Decoder, Features, Queries, list[Instances], list[int]], dict[str, Tensor]]

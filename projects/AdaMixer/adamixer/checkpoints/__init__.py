@@ -1,7 +1,7 @@
 """Reading weights in any known format, loading them strictly, and saving our own."""
 
 from .format import DEFAULT_THRESHOLD, FORMAT_VERSION, Checkpoint
-from .loading import load_backbone, load_head, load_weights
+from .loading import load_head, load_weights
 from .sources import read_checkpoint
 from .trust import trusted_config
 
@@ -9,7 +9,6 @@ __all__ = [
     "DEFAULT_THRESHOLD",
     "FORMAT_VERSION",
     "Checkpoint",
-    "load_backbone",
     "load_head",
     "load_weights",
     "read_checkpoint",

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..atomic import replacing
 from ..errors import UserError
-from ..files import replacing
 
 # Raise this, and migrate in `from_dict`, when a stored key, class name or argument changes.
 FORMAT_VERSION = 1
@@ -19,6 +19,7 @@ _TYPES = {
     "class_names": list,
     "category_ids": list,
     "config": dict,
+    "trained_on": dict | None,
     "score": float | None,
     "threshold": float | None,
     "training": dict | None,
@@ -33,6 +34,7 @@ class Checkpoint:
     class_names: list[str] | None = None
     category_ids: list[int] | None = None
     config: dict[str, Any] | None = None  # the `model` and `test` sections
+    trained_on: dict[str, str] | None = None  # digests of a few training images
     score: float | None = None  # validation AP, in model_best.pth
     threshold: float | None = None  # the score that gave the best F1 on validation
     training: dict[str, Any] | None = None  # what resuming needs; not in files meant for use

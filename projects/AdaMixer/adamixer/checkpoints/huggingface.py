@@ -55,8 +55,10 @@ def convert(weights: dict[str, Tensor], config_file: Path, source: str) -> Check
     slots = len(weights["class_labels_classifier.weight"]) - 1
     try:
         config = json.loads(config_file.read_bytes())
-        labels = [str(config["id2label"][str(slot)]) for slot in range(slots)]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        # `transformers` does not store its default names.
+        named = config.get("id2label") or {str(slot): f"LABEL_{slot}" for slot in range(slots)}
+        labels = [str(named[str(slot)]) for slot in range(slots)]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{source} needs its class names in {config_file}: {error}") from error
     for setting, value in _ASSUMED.items():
         if config.get(setting, value) != value:

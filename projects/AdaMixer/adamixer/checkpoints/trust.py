@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from detectron2.modeling import FPN, ResNet
+from detectron2.modeling.backbone.resnet import BasicStem
+from detectron2.utils.registry import _convert_target_to_string
+
 from .. import modeling, objectives
 from ..errors import UserError
 from .format import Checkpoint
@@ -11,6 +15,8 @@ KNOWN = {
     for package in (modeling, objectives)
     for name in package.__all__
 }
+_DETECTRON2 = (ResNet, ResNet.make_default_stages, BasicStem, FPN)
+KNOWN.update({_convert_target_to_string(target): target for target in _DETECTRON2})
 MAX_VALUES = 10_000  # our largest config has about 100
 
 
@@ -36,6 +42,8 @@ def trusted_config(checkpoint: Checkpoint) -> dict[str, Any]:
             return [visit(item, depth + 1) for item in value]
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             section = {key: visit(item, depth + 1) for key, item in value.items()}
+            if "weights" in section:
+                raise refuse("names a file of weights")
             if "_target_" in section:
                 target = section["_target_"]
                 if not isinstance(target, str) or target not in KNOWN:

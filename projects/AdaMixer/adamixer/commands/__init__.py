@@ -1,5 +1,6 @@
 """One module for each `adamixer` command, with `add_arguments(parser)` and `run(args)`."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,24 @@ def exiting_cleanly() -> Iterator[None]:
     """Turn what is not a fault of ours into a message and an exit code."""
     try:
         yield
+    except BrokenPipeError:  # as in `adamixer check-data DATA | head`
+        silence_output()
+        sys.exit(128 + signal.SIGPIPE)
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
+
+
+def silence_output() -> None:
+    """For when its reader has gone, so that Python's last flush does not fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def take_over_process() -> None:
+    """What a command may change for its whole process, and a library may not."""
+    from ..data import allow_large_images
+    from ..speed import reuse_freed_memory
+
+    allow_large_images()
+    reuse_freed_memory()

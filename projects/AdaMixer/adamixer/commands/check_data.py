@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from ..atomic import replacing
 from ..data import allow_large_images
 from ..data.dataset import Dataset, load
 from ..data.discovery import find_source
 from ..data.orientation import ORIENTATIONS
 from ..data.report import describe
 from ..errors import UserError
-from ..files import replacing
 from ..visualize.dataset import draw_dataset
 
 _ROWS, _KINDS, _PROBLEM_LINES = 20, 10, 25  # on the screen: of a table, and of notes or errors

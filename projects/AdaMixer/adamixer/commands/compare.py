@@ -12,10 +12,11 @@ from pathlib import Path
 
 from pycocotools.coco import COCO
 
-from ..comparison import compare
-from ..data import ground_truth, prepare_data
+from ..atomic import write_json
+from ..data import prepare_data
 from ..errors import UserError
-from ..files import write_json
+from ..evaluation.bootstrap import compare
+from ..evaluation.evaluator import ground_truth
 
 RESULTS = "coco_instances_results.json"
 
@@ -37,8 +38,10 @@ def run(args: argparse.Namespace) -> int:
     paths = [path / RESULTS if path.is_dir() else path for path in (args.first, args.second)]
     if args.output and args.output.resolve() in [path.resolve() for path in paths]:
         raise UserError(f"--output would overwrite {args.output}, which is an input.")
-    truth = ground_truth(prepare_data(args.root, None, args.val, training=False).val_name)
-    first, second = (read_detections(path, truth) for path in paths)
+    try:
+        truth, first, second = _read(args, paths, None)
+    except UserError:  # a folder with no splits may have been scored whole, not its hold-out
+        truth, first, second = _read(args, paths, {})
     results = compare(truth, first, second, args.resamples, cap=args.max_detections)
 
     covered = [len({each["image_id"] for each in found}) for found in (first, second)]
@@ -50,6 +53,12 @@ def run(args: argparse.Namespace) -> int:
     if args.output:
         write_json(args.output, {metric: asdict(result) for metric, result in results.items()})
     return 0
+
+
+def _read(args: argparse.Namespace, paths: list[Path], trained_on: dict | None) -> tuple:
+    data = prepare_data(args.root, None, args.val, training=False, trained_on=trained_on)
+    truth = ground_truth(data.val_name)
+    return truth, *(read_detections(path, truth) for path in paths)
 
 
 def read_detections(path: Path, truth: COCO) -> list[dict]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..batched import Predictor
 from ..config import get_config
 from ..data.shapes import write_shapes
 from ..engine import jobs
 from ..engine.folder import RunFolder
+from ..inference.predictor import Predictor
 from ..visualize.drawing import draw_detections
 
 IMAGES = {"train": 1000, "valid": 100}
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     data, folder = args.output / "data", RunFolder(str(args.output))
     settings = [f"data.root={data}", f"train.output_dir={args.output}", *args.overrides]
-    cfg = get_config("adamixer/r18_quick", [f"train.max_minutes={MINUTES}", *settings])
+    cfg = get_config("adamixer/quick", [f"train.max_minutes={MINUTES}", *settings])
     write_shapes(data, IMAGES)
     jobs.train(cfg, resume=folder.holds_run())
 
@@ -43,8 +43,7 @@ def run(args: argparse.Namespace) -> int:
         f"  Model     {folder.final}\n"
         "Next, try your own COCO, VOC or YOLO folder (after `make`, the command is in .venv/bin):\n"
         "  adamixer check-data PATH\n"
-        "  adamixer train --config-file adamixer/r18_quick data.root=PATH "
-        "train.output_dir=output/mine"
+        "  adamixer train data.root=PATH train.output_dir=output/mine"
     )
     return 0
 

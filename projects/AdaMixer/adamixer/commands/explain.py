@@ -19,9 +19,9 @@ from pathlib import Path
 from detectron2.structures import Instances
 from PIL import Image
 
-from ..batched import Predictor
 from ..data import read_image
 from ..errors import UserError
+from ..inference.predictor import Predictor
 from ..visualize.drawing import draw_detections, short
 from ..visualize.output import OutputFolder
 from ..visualize.passes import draw_graph, draw_second_look, draw_second_pass
@@ -49,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("explain takes one image file, and then only settings, as key=value.")
     output = OutputFolder(args.output)
     read_image({"file_name": args.image})  # so that a bad file is named before the model loads
-    predictor = Predictor(args.config_file, args.weights, args.overrides, threshold=args.threshold)
+    settings = [*args.overrides, "test.fuse=False"]
+    predictor = Predictor(args.config_file, args.weights, settings, threshold=args.threshold)
     if args.class_name not in (None, *predictor.class_names):
         near = difflib.get_close_matches(args.class_name, predictor.class_names, 1, cutoff=0)
         raise UserError(f"The model has no class {args.class_name!r}. Did you mean {near[0]!r}?")

@@ -14,8 +14,8 @@ import importlib.util
 from pathlib import Path
 
 from ..assembly import config_and_weights
+from ..atomic import replacing
 from ..errors import UserError
-from ..files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

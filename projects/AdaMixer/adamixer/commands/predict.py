@@ -18,10 +18,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from ..batched import Predictor
-from ..data.media import find_media
 from ..errors import Interrupted, UserError
+from ..inference.media import find_media
+from ..inference.predictor import Predictor
 from ..visualize.output import OutputFolder
+from . import silence_output
 from .predict_job import RESULTS, PredictJob
 
 
@@ -73,7 +74,10 @@ def run(args: argparse.Namespace) -> int:
             job.run()
         finally:
             job.save()
-            print(job.summary())
+            try:
+                print(job.summary(), flush=True)
+            except BrokenPipeError:  # the work is done, whether or not anyone reads this
+                silence_output()
     return 1 if job.errors else 0
 
 

@@ -11,10 +11,10 @@ from detectron2.structures import Instances
 from PIL import Image
 from tqdm import tqdm
 
-from ..batched import Predictor
-from ..data.video import Video, is_video, writing_video
+from ..atomic import write_json
 from ..errors import UserError
-from ..files import write_json
+from ..inference.predictor import Predictor
+from ..inference.video import Video, is_video, writing_video
 from ..visualize.drawing import draw_detections, printable
 from ..visualize.output import OutputFolder
 
@@ -29,6 +29,7 @@ class PredictJob:
         self.images: list[dict[str, Any]] = []
         self.videos: list[dict[str, Any]] = []
         self.errors: list[dict[str, str]] = []
+        self.drawings: list[tuple[dict[str, Any], Path]] = []
         self.finished = False
 
     def run(self) -> None:
@@ -48,8 +49,11 @@ class PredictJob:
 
         with _progress("Images", "image", len(files)) as progress:
             for file, pixels, found in self.predictor.stream(readable()):
+                entry = {**self._about(file, pixels), "detections": self._list(found)}
+                self.images.append({**entry, "drawn": None})
                 self.output.save(self.copies[file], Image.fromarray(self._draw(pixels, found)))
-                self.images.append({**self._about(file, pixels), "detections": self._list(found)})
+                self.images[-1] = entry
+                self.drawings.append((entry, self.output.path / self.copies[file]))
 
     def _video(self, file: str) -> None:
         video, name = Video(file), self.copies[file]
@@ -63,6 +67,7 @@ class PredictJob:
                 if not frames:
                     about = self._about(file, pixels)
                     self.videos.append({**about, "fps": video.fps, "frames": frames})
+                    self.drawings.append((self.videos[-1], self.output.path / name))
                 when = {"frame": len(frames), "seconds": round(seconds, 3)}
                 frames.append({**when, "detections": self._list(found)})
                 progress.update()
@@ -106,8 +111,19 @@ class PredictJob:
             "images": self.images,
             "videos": self.videos,
         }
-        write_json(self.output.path / RESULTS, results)
-        self.output.record(self.output.path / RESULTS)
+        while True:
+            try:
+                write_json(self.output.path / RESULTS, results)
+                self.output.record(self.output.path / RESULTS)
+                return
+            except (UserError, OSError):
+                if not self.drawings:
+                    raise
+                # On a full disk the detections matter more, as drawings can be made from them.
+                for _ in range(len(self.drawings) // 10 + 1):
+                    entry, drawing = self.drawings.pop()
+                    drawing.unlink(missing_ok=True)
+                    entry["drawn"] = None
 
     def summary(self) -> str:
         frames = [frame for video in self.videos for frame in video["frames"]]

@@ -1,7 +1,7 @@
-"""Train or evaluate a detector.
+"""Train or evaluate a detector. Without --config-file it trains adamixer/quick.
 
 examples:
-  --config-file adamixer/r18_quick data.root=my_data train.max_minutes=10
+  data.root=my_data train.max_minutes=10
   --config-file adamixer/r50_1x --num-gpus 8
   --eval-only train.init_checkpoint=output/model_best.pth data.root=my_data
 
@@ -9,20 +9,24 @@ Every setting is in configs/common/. torchrun works too, in place of --num-gpus.
 """
 
 import argparse
+import functools
 
 import torch
-from detectron2.engine import launch
 from detectron2.utils import comm
+from omegaconf import DictConfig
 from torch.multiprocessing import ProcessExitedException
 
 from ..assembly import config_and_weights
 from ..config import get_config
+from ..config.overrides import overridden
 from ..devices import choose_device
 from ..engine import jobs
-from ..engine.distributed import join_torchrun, stop_gloo_at_exit, under_torchrun
 from ..engine.folder import RunFolder
+from ..engine.launch import Layout, join_torchrun, launch, stop_gloo_at_exit, under_torchrun
 from ..errors import UserError
-from . import exiting_cleanly
+from . import exiting_cleanly, take_over_process
+
+DEFAULT_CONFIG = "adamixer/quick"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,62 +43,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not (args.config_file or args.eval_only):
-        raise UserError("Training needs --config-file, such as adamixer/r50_1x.")
-    processes = args.num_gpus * args.num_machines
-    if processes == 1:
+        if not overridden(args.overrides) & {"data.root", "data.train"}:
+            raise UserError("Name your data, as in data.root=PATH, or give a --config-file.")
+        args.config_file = DEFAULT_CONFIG
+    layout = Layout(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+    if layout.processes == layout.machines == 1:
         _work(args)
         return 0
-    _check_launch(args)
+    device = choose_device(_train_settings(args).device)  # a mistake is refused once, here
+    layout.check(device)
     try:
-        layout = args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
-        launch(_launched, *layout, args=(args,))
+        launch(functools.partial(_launched, args), layout, device)
     except ProcessExitedException as error:  # that process has said why
         return error.exit_code if error.exit_code > 0 else 128 - error.exit_code
     return 0
 
 
-def _check_launch(args: argparse.Namespace) -> None:
-    gpus = torch.cuda.device_count()
-    if under_torchrun():
-        raise UserError("torchrun starts the processes: leave out --num-gpus and --num-machines.")
-    if args.num_gpus < 1 or not 0 <= args.machine_rank < args.num_machines:
-        raise UserError(
-            "--num-gpus counts from 1, and --machine-rank from 0 to one below the total."
-        )
-    if args.num_machines > 1 and args.dist_url == "auto":
-        raise UserError("Several machines need --dist-url tcp://HOST:PORT, naming machine 0.")
-    if 0 < gpus < args.num_gpus:
-        raise UserError(f"--num-gpus is {args.num_gpus}, but this machine has {gpus}.")
-    # Both of Detectron2's builds call themselves 0.6, and only the newer one launches on a CPU.
-    if not gpus and not hasattr(comm, "create_local_process_group"):
-        raise UserError(
-            "This Detectron2 launches processes only on GPUs, and there is none. Use "
-            f"`torchrun --nproc-per-node {args.num_gpus} train_net.py ...` without --num-gpus."
-        )
-    if args.config_file:
-        get_config(args.config_file, args.overrides)  # refuse a mistake once, not in every process
-
-
 def _launched(args: argparse.Namespace) -> None:
+    take_over_process()
     with exiting_cleanly():
         _work(args)
 
 
+def _train_settings(args: argparse.Namespace) -> DictConfig:
+    # In an evaluation, the other overrides wait for the checkpoint's config.
+    overrides = [o for o in args.overrides if not args.eval_only or o.startswith("train.")]
+    return get_config(args.config_file or DEFAULT_CONFIG, overrides).train
+
+
 def _weights_to_score(args: argparse.Namespace) -> str | None:
-    """The run's latest with --resume; otherwise train.init_checkpoint, or the final ones."""
-    # Without a config, the overrides of the model wait for the one in the checkpoint.
-    overrides = [o for o in args.overrides if args.config_file or o.startswith("train.")]
-    train = get_config(args.config_file or {"model": {}}, overrides).train
+    """train.init_checkpoint; without one, or with --resume, the run's latest weights."""
+    train = _train_settings(args)
     folder = RunFolder(train.output_dir)
-    if args.resume:
-        latest = folder.checkpoints()[-1:] or [folder.final]
-        return str(latest[0])
-    if train.init_checkpoint and train.init_checkpoint == folder.started_from():
+    if args.resume or not train.init_checkpoint:
+        latest = folder.latest_weights()
+        return str(latest or folder.final) if latest or args.resume else None
+    if train.init_checkpoint == folder.started_from():
         raise UserError(
             f"The run in {folder.path} started from {train.init_checkpoint}. Add --resume to score "
             "the run's own weights, or give another train.output_dir to score the starting ones."
         )
-    return train.init_checkpoint or (str(folder.final) if folder.final.exists() else None)
+    return train.init_checkpoint
 
 
 def _work(args: argparse.Namespace) -> None:

@@ -1,90 +1,59 @@
-"""Settings that cannot work are refused before anything is built."""
+"""Settings that cannot work, or that nothing would read, are refused before anything is built."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from ..errors import UserError
-from .overrides import LENGTHS, unknown_key
+from .building import leaves, plain
+from .links import LENGTHS
+from .overrides import unknown_key
+from .settings import SETTINGS, kind_of
 
-Rule = tuple[Callable[[Any], bool], str]
-
-
-def _number(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
-
-
-def _whole(least: int) -> Rule:
-    return (lambda v: isinstance(v, int) and v >= least), f"a whole number, {least} or more"
-
-
-def _optional(rule: Rule) -> Rule:
-    return (lambda v: v is None or rule[0](v)), f"{rule[1]}, or None"
-
-
-_POSITIVE: Rule = (lambda v: _number(v) and v > 0), "a number above 0"
-_PRECISION: Rule = (lambda v: v in ("auto", "fp32", "bf16", "fp16")), "auto, fp32, bf16 or fp16"
-_RULES: dict[str, Rule] = {
-    "train.epochs": _optional(_POSITIVE),
-    "train.max_iter": _optional(_whole(1)),
-    "train.max_minutes": _optional(_POSITIVE),
-    "train.output_dir": (bool, "a folder"),
-    "train.seed": _whole(-1),
-    "train.batch_size": _whole(1),
-    "train.images_per_pass": _whole(1),
-    "train.base_lr": _POSITIVE,
-    "train.base_batch_size": _whole(1),
-    "train.warmup_steps": _whole(0),
-    "train.clip_norm": _optional(_POSITIVE),
-    "train.ema_decay": _optional((lambda v: _number(v) and 0 < v < 1, "between 0 and 1")),
-    "train.precision": _PRECISION,
-    "train.evaluations": _whole(0),
-    "train.eval_period": _optional(_whole(1)),
-    "train.patience": _optional(_whole(1)),
-    "train.checkpoint_minutes": _POSITIVE,
-    "train.checkpoint_period": _optional(_whole(1)),
-    "train.keep_checkpoints": _whole(1),
-    "train.log_period": _whole(1),
-    "train.max_skipped": _whole(1),
-    "optimizer.lr": _optional(_POSITIVE),
-    "data.fraction": (lambda v: _number(v) and 0 < v <= 1, "above 0 and at most 1"),
-    "data.views": _optional(_whole(0)),
-    "data.repeats": _optional(_whole(1)),
-    "data.cache_gb": _POSITIVE,
-    "data.workers": _optional(_whole(0)),
-    "test.min_size": _optional(_whole(32)),
-    "test.max_size": _optional(_whole(32)),
-    "test.precision": _PRECISION,
-    "test.score_threshold": (lambda v: _number(v) and 0 <= v <= 1, "from 0 to 1"),
+_INSTEAD = {
+    "dataloader": "Set data.train, data.val, data.mapper and data.evaluators. A config in "
+    "Detectron2's own shape is for its tools/lazyconfig_train_net.py.",
+    "evaluator": "Add it to data.evaluators.",
+    "evaluators": "Add them to data.evaluators.",
+    "mapper": "Set data.mapper.",
+    "hooks": "Add them to train.hooks.",
+    "writers": "Add them to train.writers.",
 }
 
 
-def check_config(cfg: DictConfig, defaults: DictConfig) -> None:
-    # Nothing would ever read a mistyped key that a config file adds to these sections.
-    sections = ("train", "test", "data")
-    known = [f"{section}.{name}" for section in defaults for name in defaults[section]]
-    present = [f"{section}.{name}" for section in sections for name in cfg[section]]
-    for key in present:
-        if key not in known:
-            raise unknown_key(key, known)
-    for key in known:
-        if key.startswith(sections) and key not in present:
-            OmegaConf.update(cfg, key, OmegaConf.select(defaults, key))
+def drop_spare_sections(cfg: DictConfig, sections: list[str]) -> None:
+    """What a config imports stays at its top as a spare copy, where overrides would be lost."""
+    raw = plain(cfg, resolve=False)
+    used = [value for _, value in leaves({name: raw[name] for name in sections if name in raw})]
+    targets = [value.get("_target_") for value in used if isinstance(value, dict)]
+    for name in [name for name in raw if name not in sections]:
+        if any(isinstance(value, str) and f"${{{name}" in value for value in used):
+            continue  # others link to it
+        target = raw[name].get("_target_") if isinstance(raw[name], dict) else None
+        if raw[name] not in used and (name in _INSTEAD or not target or target not in targets):
+            advice = _INSTEAD.get(name, "Remove it or, if it is a helper, start its name with _.")
+            raise UserError(f"Nothing reads the config's section `{name}`. {advice}")
+        del cfg[name]
 
-    for key, (holds, wanted) in _RULES.items():
-        value = OmegaConf.select(cfg, key)
-        if not holds(value):
-            raise UserError(f"{key} must be {wanted}, not {value!r}.")
-    if all(OmegaConf.select(cfg, key) is None for key in LENGTHS):
-        raise UserError(f"Give the run's length as one of {', '.join(LENGTHS)}.")
+
+def check_config(cfg: DictConfig) -> None:
+    values = plain(cfg)
+    for section in ("train", "test", "data"):
+        for key in (f"{section}.{name}" for name in values[section]):
+            if key not in SETTINGS:
+                raise unknown_key(key, [known for known in SETTINGS if "*" not in known])
+    foreign: list[str] = []  # the ranges are those of our own classes' arguments
+    for key, value in leaves(values):
+        if not key.startswith(tuple(foreign)) and not kind_of(key).holds(value):
+            raise UserError(f"{key} must be {kind_of(key).text}, not {value!r}.")
+        target = value.get("_target_") if isinstance(value, dict) else None
+        if target and key.startswith("model") and not target.startswith("adamixer."):
+            foreign.append(f"{key}.")
+
+    if all(cfg.train[key] is None for key in LENGTHS):
+        raise UserError(f"Give the run's length as one of train.{', train.'.join(LENGTHS)}.")
     if cfg.train.patience and not (cfg.train.evaluations or cfg.train.eval_period):
         raise UserError("train.patience needs evaluations, but train.evaluations is 0.")
-    check_sizes(cfg)
-
-
-def check_sizes(cfg: DictConfig) -> None:
     if (cfg.test.min_size or 0) > (cfg.test.max_size or math.inf):
         raise UserError(
             f"test.min_size, {cfg.test.min_size}, is above test.max_size, {cfg.test.max_size}."

@@ -2,24 +2,18 @@
 
 import difflib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
+from .building import leaves, plain
+from .links import LENGTHS
+from .settings import ANY, kind_of
 
-LENGTHS = ("train.epochs", "train.max_iter", "train.max_minutes")
-_CHECKED_LATER = ("train.", "test.", "data.workers", "optimizer.lr")  # which of them may be None
-
-
-def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key of a container, sections and list items included, with its value."""
-    for name, value in config.items() if isinstance(config, dict) else enumerate(config):
-        yield f"{prefix}{name}", value
-        if isinstance(value, dict | list | tuple):
-            yield from leaves(value, f"{prefix}{name}.")
+_LINKS = ("${.", "${model.", "${test.", "${train.", "${data.")
 
 
 def unknown_key(key: str, known: Sequence[str]) -> UserError:
@@ -29,57 +23,48 @@ def unknown_key(key: str, known: Sequence[str]) -> UserError:
     return UserError(f"There is no setting {key}. Did you mean {near[0]}?")
 
 
+def overridden(overrides: Sequence[str]) -> set[str]:
+    return {override.partition("=")[0].strip() for override in overrides}
+
+
 def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
     if isinstance(overrides, str):
         raise UserError(f"Overrides are a list: write [{overrides!r}].")
-    # A length that is asked for replaces the one that the config inherited.
-    typed = {override.partition("=")[0].strip() for override in overrides}
-    if typed & set(LENGTHS):
-        for key in set(LENGTHS) - typed:
-            OmegaConf.update(cfg, key, None)
-    elif cfg.train.max_iter is not None or cfg.train.max_minutes is not None:
-        cfg.train.epochs = None
-
+    # A length that is asked for replaces the config's.
+    if overridden(overrides) & {f"train.{name}" for name in LENGTHS}:
+        cfg.train.update(dict.fromkeys(LENGTHS))
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
             raise UserError(f"Write overrides as key=value, with no spaces: {override!r}.")
         present = dict(leaves(OmegaConf.to_container(cfg)))
         for link, source in present.items():
-            if f"{key}.".startswith(f"{link}.") and str(source).startswith("${.."):
+            if f"{key}.".startswith(f"{link}.") and str(source).startswith(_LINKS):
                 raise UserError(f"{link} follows {source}. Change it there.")
         if key not in present:
             raise unknown_key(key, list(present))
-        value = _parse(key, text, OmegaConf.select(cfg, key))
-        OmegaConf.update(cfg, key, value, merge=False)
+        OmegaConf.update(cfg, key, _parse(key, text, plain(present[key])), merge=False)
 
 
 def _parse(key: str, text: str, present: Any) -> Any:
-    if isinstance(present, str):
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1]
-        # Text settings are empty, never None, and a path is never an interpolation.
-        return "" if text in ("None", "null") else os.path.expanduser(text).replace("${", r"\${")
-    optional = present is None or isinstance(present, Mapping) or key.startswith(_CHECKED_LATER)
-    if text in ("None", "null") and optional and not isinstance(present, bool | Sequence):
-        return None
-    kinds: tuple[type, ...]
-    if isinstance(present, bool):
-        kinds, wanted = (bool,), "True or False"
-    elif isinstance(present, Sequence):
-        kinds, wanted = (list,), "a list such as [a,b]"
-    elif isinstance(present, Mapping):
-        kinds, wanted = (dict,), "a mapping such as {a: 1}"
-    elif present is None:
-        kinds, wanted = (int, float, list), "a number"
-    elif isinstance(present, int) and key not in LENGTHS:
-        kinds, wanted = (int,), "a whole number"
-    else:
-        kinds, wanted = (int, float), "a number"
+    kind = kind_of(key)
     try:
         value = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]
     except (yaml.YAMLError, ValueError):
         value = text
-    if type(value) not in kinds:
-        raise UserError(f"{key} takes {wanted}, not {text!r}.")
-    return float(value) if isinstance(present, float) else value
+    takes_text = kind.holds("text") or kind.holds(text.strip("'\""))
+    if isinstance(value, list) and kind is not ANY and kind.holds(["text"]):
+        return [str(item) for item in value]  # a split may be named 2024
+    if isinstance(present, str) if kind is ANY else takes_text:
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+            text = text[1:-1]
+        # Text settings are empty, never None, and a path is never an interpolation.
+        return "" if text in ("None", "null") else os.path.expanduser(text).replace("${", r"\${")
+    value = None if text == "None" else value
+    if isinstance(present, float) and type(value) is int and kind.holds(float(value)):
+        return float(value)
+    # The table of settings judges what it knows. Elsewhere a value keeps its type.
+    emptied = value is None and isinstance(present, dict)
+    if kind is ANY and not (present is None or emptied or type(value) is type(present)):
+        raise UserError(f"{key} takes a value like {present!r}, not {text!r}.")
+    return value

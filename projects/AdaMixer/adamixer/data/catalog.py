@@ -29,6 +29,7 @@ class Data:
     train: list[dict]
     val: list[dict]
     val_name: str  # in DatasetCatalog
+    val_origin: str  # the user's name for it
     made_split: dict[str, list[str]] | None  # file names, if the validation split was held out
     max_objects: int  # in one image
     fingerprint: dict[str, str]  # of the training images, for `prepare_data`'s `trained_on`
@@ -124,6 +125,7 @@ def prepare_data(
         train=records.get("train", []),
         val=records["val"],
         val_name=names["val"],
+        val_origin=dataset.splits["val"].origin,
         made_split=made_split,
         max_objects=max(len(r["annotations"]) for split in records.values() for r in split),
         fingerprint=fingerprint([record["file_name"] for record in records.get("train", [])]),

@@ -90,6 +90,7 @@ class _Loader:
     ) -> None:
         dataset, report = self.dataset, self.dataset.report
         both_named = bool(train and val)
+        only_detected = bool(val) and not training  # such as COCO's test-dev, which has no labels
         train, val = choose(self.source.splits, train, val, training)
         named = {key: names for key, names in (("train", train), ("val", val)) if names}
         splits = {
@@ -117,7 +118,7 @@ class _Loader:
             result = self._clean(origins[key], split, classes, report, relatives.get(key, ()))
             dataset.splits[key] = result
         if not report.errors:
-            _check_coverage(dataset)
+            _check_coverage(dataset, only_detected)
 
     def add_other(self, name: str) -> None:
         dataset, report = self.dataset, Report()
@@ -190,7 +191,7 @@ def _class_ids(split: Split, classes: list[str]) -> dict[str, int]:
     return ids
 
 
-def _check_coverage(dataset: Dataset) -> None:
+def _check_coverage(dataset: Dataset, may_be_empty: bool) -> None:
     present = {}
     for key, split in dataset.splits.items():
         names = list(split.classes)
@@ -205,7 +206,8 @@ def _check_coverage(dataset: Dataset) -> None:
         if not present[key]:
             hint = "; holding some out takes at least two labelled images" * dataset.held_out
             where = f"{key} ({split.origin}), with {len(split.records):,} images{hint}"
-            dataset.report.error("Splits with no boxes", where)
+            add = dataset.report.note if may_be_empty else dataset.report.error
+            add("Splits with no boxes", where)
     if present.get("train") and (unseen := present["val"] - present["train"]):
         disjoint = unseen == present["val"] and not dataset.held_out
         add = dataset.report.error if disjoint else dataset.report.note

@@ -5,17 +5,16 @@ So a resumed run sees what an unbroken one would, with any number of processes a
 
 import itertools
 import math
-import operator
-import os
 import random
-from collections.abc import Callable, Generator, Iterator
+import signal
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 import torch
-from detectron2.data import DatasetFromList, build_batch_data_loader
+from detectron2.data import DatasetFromList
 from detectron2.utils import comm
-from torch.utils.data import Dataset, Sampler, get_worker_info
+from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
 
@@ -85,21 +84,20 @@ class Batches(Dataset):
         return self.mapper(self.records[self.order(epoch)[row, slot]])
 
     def __getitem__(self, step: int) -> list[Record] | UserError:
-        if get_worker_info() is not None:
-            # Leave the process group, so that a signal to it does not kill us before the save.
-            os.setpgrp()
         try:
             return [self.sample(step, slot) for slot in self.slots]
         except UserError as error:
             return error  # raised in a worker, it would arrive with a traceback in its text
 
     def stream(self, first_step: int, workers: int) -> Generator[list[Record], None, None]:
-        loader = build_batch_data_loader(
+        # Not Detectron2's loader, whose order cannot resume, and whose workers die of a signal.
+        loader = DataLoader(
             self,
-            _Steps(first_step),
-            total_batch_size=comm.get_world_size(),  # one item each: it is already a batch
+            batch_size=None,
+            sampler=itertools.count(first_step),
             num_workers=workers,
-            collate_fn=operator.itemgetter(0),
+            collate_fn=_as_it_is,
+            worker_init_fn=_outlive_signals,
         )
         for batch in loader:
             if isinstance(batch, UserError):
@@ -107,9 +105,15 @@ class Batches(Dataset):
             yield batch
 
 
-class _Steps(Sampler):
-    def __init__(self, first: int) -> None:
-        self.first = first
+def worker_count(asked: int | None, device: torch.device) -> int:
+    return asked if asked is not None else 4 * (device.type == "cuda")
 
-    def __iter__(self) -> Iterator[int]:
-        return itertools.count(self.first)
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _outlive_signals(worker: int) -> None:
+    """Slurm and systemd signal every process. A worker ends with the one that saves the run."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

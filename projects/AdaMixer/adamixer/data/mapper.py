@@ -1,4 +1,4 @@
-"""From a dataset record to a model's input."""
+"""From a dataset record to a model's training input."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,18 +14,17 @@ REMEMBERED_BYTES = 2**30  # in each loading process
 
 
 class Mapper:
-    """Detectron2's `DatasetMapper` for boxes alone, with our image reader.
+    """Not Detectron2's `DatasetMapper`, which hides the boxes from augmentations, turns 16-bit
+    images white and always applies EXIF.
 
-    Decoding a large photo takes longer than a small model's step. So where training's first
-    augmentation resizes to one size, its results stay in memory, as far as they fit.
+    Decoding a large photo takes longer than a small model's step. So where the first augmentation
+    resizes to one size, its results stay in memory, as far as they fit.
     """
 
-    def __init__(self, augmentations: Sequence[transforms.Augmentation], training: bool) -> None:
+    def __init__(self, augmentations: Sequence[transforms.Augmentation]) -> None:
         steps = list(augmentations)
-        remembers = training and steps and resizes_to_one_size(steps[0])
-        self.resize = steps.pop(0) if remembers else None
+        self.resize = steps.pop(0) if steps and resizes_to_one_size(steps[0]) else None
         self.augment = transforms.AugmentationList(steps)
-        self.training = training
         self.remembered: dict[Any, tuple[np.ndarray, transforms.Transform]] = {}
         self.room = REMEMBERED_BYTES
 
@@ -33,32 +32,34 @@ class Mapper:
         if self.resize is None:
             return read_image(record), transforms.NoOpTransform()
         key = record["file_name"], record.get("ignore_exif")
-        if key in self.remembered:
-            image, transform = self.remembered[key]
-            return image.copy(), transform  # an augmentation may write to it
-        image = read_image(record)
-        transform = self.resize.get_transform(image)
-        image = transform.apply_image(image)
-        if image.nbytes <= self.room:
-            self.room -= image.nbytes
-            self.remembered[key] = image.copy(), transform
-        return image, transform
+        image, transform = self.remembered.get(key, (None, None))
+        if image is None:
+            image = read_image(record)
+            transform = self.resize.get_transform(image)
+            image = transform.apply_image(image)
+            if image.nbytes <= self.room:
+                self.room -= image.nbytes
+                self.remembered[key] = image, transform
+        return image.copy(), transform  # an augmentation may write to it
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         image, resizing = self._read(record)
-        sample = transforms.AugInput(image)
-        transform = transforms.TransformList([resizing, self.augment(sample)])
-        mapped = {key: record[key] for key in ("file_name", "image_id", "height", "width")}
-        mapped["image"] = torch.from_numpy(sample.image.copy()).permute(2, 0, 1)
-        if self.training:
-            objects = [each for each in record["annotations"] if not each.get("iscrowd")]
-            xyxy = [BoxMode.convert(o["bbox"], o["bbox_mode"], BoxMode.XYXY_ABS) for o in objects]
-            boxes = Boxes(torch.tensor(transform.apply_box(np.array(xyxy, float).reshape(-1, 4))))
-            boxes.clip(sample.image.shape[:2])
-            classes = torch.tensor([each["category_id"] for each in objects], dtype=torch.int64)
-            instances = Instances(sample.image.shape[:2], gt_boxes=boxes, gt_classes=classes)
-            mapped["instances"] = detection_utils.filter_empty_instances(instances)
-        return mapped
+        objects = [each for each in record["annotations"] if not each.get("iscrowd")]
+        xyxy = [BoxMode.convert(o["bbox"], o["bbox_mode"], BoxMode.XYXY_ABS) for o in objects]
+        resized = resizing.apply_box(np.array(xyxy, float).reshape(-1, 4))
+        sample = transforms.AugInput(image, boxes=resized)
+        self.augment(sample)
+
+        size = sample.image.shape[:2]
+        boxes = Boxes(torch.tensor(sample.boxes))
+        boxes.clip(size)
+        classes = torch.tensor([each["category_id"] for each in objects], dtype=torch.int64)
+        instances = Instances(size, gt_boxes=boxes, gt_classes=classes)
+        return {
+            **{key: record[key] for key in ("file_name", "image_id", "height", "width")},
+            "image": torch.from_numpy(sample.image.copy()).permute(2, 0, 1),
+            "instances": detection_utils.filter_empty_instances(instances),
+        }
 
 
 def resizes_to_one_size(augmentation: Any) -> bool:

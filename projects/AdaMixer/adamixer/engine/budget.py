@@ -8,9 +8,9 @@ import torch
 from detectron2.utils import comm
 from omegaconf import DictConfig
 
-from ..config import build
+from ..assembly import blank_model
 from ..devices import autocast, choose_device, choose_precision
-from ..speed import constant_backbone
+from ..speed import fuse_backbone
 
 STANDARD_SIDE = 448
 HEAD_COST = 0.55  # of training the head on an image, against encoding it
@@ -21,15 +21,9 @@ CACHE_SLACK = 0.9  # views differ in size
 
 @dataclass(frozen=True)
 class Budget:
-    """Args:
-    encodings: how many the run's time would buy.
-    images: how many the run trains on, if it is measured in steps.
-    bytes_per_pixel: of the backbone's features.
-    """
-
-    encodings: float
-    images: float
-    bytes_per_pixel: float
+    encodings: float  # that the run's time would buy
+    images: float | None  # that it trains on, if steps and not minutes end it
+    bytes_per_pixel: float  # of the backbone's features
     on_gpu: bool
 
     @classmethod
@@ -37,14 +31,16 @@ class Budget:
         train = cfg.train
         device = choose_device(train.device)
         precision = choose_precision(train.precision, device)
-        backbone = build(cfg.model.backbone).to(device).eval()
-        values = sum(c / stride**2 for c, stride in zip(backbone.channels, backbone.strides))
+        backbone = blank_model(cfg).backbone.to(device).eval()
+        values = sum(shape.channels / shape.stride**2 for shape in backbone.output_shape().values())
         by_steps = (train.max_iter or math.inf) * train.batch_size
-        images = min((train.epochs or math.inf) * dataset_size, by_steps)
-        encodings = images * (HEAD_COST + 1 / REPEATS)
+        images: float | None = min((train.epochs or math.inf) * dataset_size, by_steps)
+        encodings = (images or 0) * (HEAD_COST + 1 / REPEATS)
         if train.max_minutes:
             seconds = max(comm.all_gather(_time_encoding(backbone, device, precision)))
-            encodings = min(encodings, comm.get_world_size() * 60 * train.max_minutes / seconds)
+            by_time = comm.get_world_size() * 60 * train.max_minutes / seconds
+            if by_time < encodings:
+                encodings, images = by_time, None
         size = 4 if precision == "fp32" else 2
         return cls(encodings, images, size * values, device.type == "cuda")
 
@@ -62,9 +58,8 @@ class Budget:
         area = pixels / STANDARD_SIDE**2
         head = HEAD_COST * (0.4 + 0.6 * area)  # the decoder's share is the same at any size
         encoding = area * (0.7 + 0.3 * area)  # attention's grows faster than the area
-        affordable = min(self.encodings / (encoding + REPEATS * head), self.images / REPEATS)
-        if self.encodings == self.images * (HEAD_COST + 1 / REPEATS):
-            affordable = self.images / REPEATS
+        seen = self.images or REPEATS * self.encodings / (encoding + REPEATS * head)
+        affordable = seen / REPEATS
         room = CACHE_SLACK * comm.get_world_size() * cache_bytes / (self.bytes_per_pixel * pixels)
         if affordable <= 1.25 * room:
             # A second round just before the end would spend the last minutes on encoding.
@@ -74,12 +69,12 @@ class Budget:
 
 @torch.no_grad()
 def _time_encoding(backbone: torch.nn.Module, device: torch.device, precision: str) -> float:
-    fast = constant_backbone(backbone)
+    fuse_backbone(backbone, constant=True)
     image = torch.zeros(1, STANDARD_SIDE, STANDARD_SIDE, 3, device=device).permute(0, 3, 1, 2)
     times = []
     for _ in range(4):
         start = time.perf_counter()
         with autocast(precision, device):
-            fast(image)[-1].sum().item()
+            [level.sum().item() for level in backbone(image).values()]
         times.append(time.perf_counter() - start)
     return min(times)

@@ -14,10 +14,11 @@ from detectron2.data import transforms
 from omegaconf import DictConfig
 from torch import Tensor
 
-from ..config import build, plain
+from ..atomic import replacing
+from ..config import build
+from ..config.resolving import to_store
 from ..data.mapper import resizes_to_one_size
 from ..errors import UserError
-from ..files import replacing
 from ..modeling import Detector, TokenPyramid
 from ..modeling.detector import Inputs
 from ..structures import Features
@@ -51,7 +52,7 @@ class FeatureCache:
         self.root = Path(cfg.data.cache) if cfg.data.cache else None
         self.held: OrderedDict[str, Entry] = OrderedDict()  # the least recently used first
         self.room = cfg.data.cache_gb * 1e9
-        self.settings = [plain(cfg.model[part]) for part in self.parts]
+        self.settings = [to_store(cfg)["model"][part] for part in self.parts]
         self.settings += [model.size_divisibility, precision, timm.__version__]
 
     @functools.cached_property

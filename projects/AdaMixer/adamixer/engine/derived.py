@@ -1,63 +1,61 @@
 """Settings that a config leaves as None, for the training data to decide."""
 
-import logging
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from detectron2.structures import BoxMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from ..config.overrides import leaves
+from ..config.building import leaves
+from ..config.checks import check_config
+from ..config.resolving import fill_in
 from ..data.loader import SAMPLE
 from ..modeling.vit import TOKEN
 from .budget import Budget
-
-logger = logging.getLogger(__name__)
 
 SMALL_OBJECT = 24  # pixels across: shrink images no further than this
 TINY_OBJECT = 16  # and enlarge them to reach this
 # The side of a square of the same area: the least, the least to shrink to, and the most.
 IMAGE_SIDES = (160, 224, 512)
 QUERIES = (30, 900)
-DERIVED = (
-    *("model.queries.count", "model.frozen", "test.min_size", "test.max_size"),
-    *("data.views", "data.repeats"),
-)
 
 
-def derive_settings(cfg: DictConfig, records: list[dict], stored: dict | None = None) -> None:
-    """`stored` is the config of the run that is resumed: its choices stand."""
-    open_keys = [key for key in DERIVED if OmegaConf.select(cfg, key) is None]
-    before = dict(leaves(stored or {}))
-    for key in open_keys:
-        OmegaConf.update(cfg, key, before.get(key))
-    if cfg.model.queries.count is None:
-        cfg.model.queries.count = query_count(records)
-    budgeted = "data.views" in open_keys or "model.frozen" in open_keys
-    budget = Budget.of(cfg, len(records)) if budgeted and not stored else None
-    if cfg.test.min_size is None:
-        side = affordable_side(records, budget.side) if budget else short_side(records)
-        cfg.test.min_size = min(side, cfg.test.max_size or math.inf)
-    if cfg.test.max_size is None:
-        cfg.test.max_size = long_side(records, cfg.test.min_size)
-    if budget:
-        _spend(cfg, budget, records)
-    if open_keys:
-        values = (f"{key}={OmegaConf.select(cfg, key)}" for key in open_keys)
-        basis = "the training data, the run's length and the device" if budgeted else "the data"
-        logger.info(f"From {basis}: {' '.join(values)}")
+def derive_settings(
+    cfg: DictConfig, records: list[dict], resumed: dict | None = None, start: dict | None = None
+) -> None:
+    """A `resumed` run's config keeps its choices, and `start`, a trained model's, its sizes."""
+    kept = dict(leaves(resumed or {"test": (start or {}).get("test", {})}))
+    budgeted = cfg.data.views is None or cfg.model.get("frozen", ()) is None
+    budget = functools.cache(lambda: Budget.of(cfg, len(records)))
+
+    def min_size() -> int:
+        side = affordable_side(records, budget().side) if budgeted else short_side(records)
+        return min(side, cfg.test.max_size or side)
+
+    rules: dict[str, Callable[[], Any]] = {
+        "model.queries.count": lambda: query_count(records),
+        "model.frozen": lambda: [] if budget().trains_backbone else ["backbone"],
+        "test.min_size": min_size,
+        "test.max_size": lambda: long_side(records, cfg.test.min_size),
+        "data.views": lambda: _rounds(cfg, budget(), records)[0],
+        "data.repeats": lambda: _rounds(cfg, budget(), records)[1],
+    }
+    if not resumed and cfg.test.min_size is not None:
+        kept.pop("test.max_size", None)
+    fill_in(cfg, lambda key: kept[key] if key in kept else rules[key]())
+    check_config(cfg)
 
 
-def _spend(cfg: DictConfig, budget: Budget, records: list[dict]) -> None:
-    if cfg.model.frozen is None:
-        cfg.model.frozen = [] if budget.trains_backbone else ["backbone"]
+def _rounds(cfg: DictConfig, budget: Budget, records: list[dict]) -> tuple[int, int]:
     short, aspects = cfg.test.min_size, _aspects(records)
     pixels = np.mean(np.minimum(short**2 * aspects, cfg.test.max_size**2 / aspects))
     views, repeats = budget.views(float(pixels), cfg.data.cache_gb * 1e9)
     if "backbone" not in cfg.model.frozen:  # nothing is cached, so no view is shown twice
-        views, repeats = min(len(records), SAMPLE, views), 1
-    cfg.data.views = views if cfg.data.views is None else cfg.data.views
-    cfg.data.repeats = cfg.data.repeats or repeats
+        return min(len(records), SAMPLE, views), 1
+    return views, repeats
 
 
 def query_count(records: list[dict]) -> int:

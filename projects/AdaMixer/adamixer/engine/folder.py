@@ -10,10 +10,10 @@ from pathlib import Path
 import yaml
 from omegaconf import DictConfig
 
+from ..atomic import replacing
 from ..checkpoints import Checkpoint, read_checkpoint
-from ..config import plain
+from ..config.links import settled
 from ..errors import UserError
-from ..files import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -64,8 +64,7 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def resume_point(self, resume: bool) -> Path | None:
-        """The checkpoint to go on from, or None to start. Refuses to overwrite a run."""
+    def refuse_overwriting(self, resume: bool) -> None:
         if not resume and self.holds_run():
             raise UserError(
                 f"{self.path} already holds a run. Add --resume to go on with it, or choose "
@@ -76,12 +75,36 @@ class RunFolder:
                 f"{self.path} holds a finished run with no checkpoint to resume. To train on from "
                 f"it, use train.init_checkpoint={self.final} and another train.output_dir."
             )
-        return next(reversed(self.checkpoints()), None)
+
+    def latest_checkpoint(self) -> Path | None:
+        """The newest that is whole. A damaged one is set aside, if an older one can serve."""
+        paths = self.checkpoints()
+        while paths:
+            path = paths.pop()
+            try:
+                if read_checkpoint(path).training is None:
+                    raise UserError(f"{path} holds no training state.")
+                return path
+            except UserError as error:
+                if not paths:
+                    raise
+                logger.warning(f"{error}\nGoing back to {paths[-1].name}.")
+                path.rename(path.with_suffix(".damaged"))
+        return None
+
+    def latest_weights(self) -> Path | None:
+        """model_final.pth, unless the run went on after it was written."""
+        latest = next(reversed(self.checkpoints()), None)
+        if not (latest and self.final.exists()):
+            return latest or (self.final if self.final.exists() else None)
+        final, last = (read_checkpoint(path).model for path in (self.final, latest))
+        same = final.keys() == last.keys() and all(final[key].equal(last[key]) for key in final)
+        return self.final if same else latest
 
     def save_config(self, cfg: DictConfig) -> None:
         with replacing(self.config) as file:
             # Parts are built in the order of their keys, so sorting would change their seeds.
-            text = yaml.safe_dump(plain(cfg, resolve=False), allow_unicode=True, sort_keys=False)
+            text = yaml.safe_dump(settled(cfg), allow_unicode=True, sort_keys=False)
             file.write(text.encode())
 
     def forget_metrics_from(self, step: int) -> None:

@@ -17,11 +17,11 @@ from detectron2.engine.hooks import PeriodicWriter
 from detectron2.utils import comm
 
 from ..checkpoints import Checkpoint
-from ..errors import Interrupted
-from .distributed import on_main
-from .evaluation import Evaluation
+from ..distributed import on_main
+from ..errors import Interrupted, UserError
+from ..evaluation.loop import Evaluation
+from ..logs import SECONDS_BETWEEN_LINES, clock
 from .folder import RunFolder
-from .logs import SECONDS_BETWEEN_LINES, clock
 
 logger = logging.getLogger(__name__)
 
@@ -52,17 +52,28 @@ class LogProgress(HookBase):
 
 
 class Evaluate(HookBase):
-    """Evaluates when due, keeps the best model, and stops a run that no longer improves."""
+    """Evaluates when due, keeps the best model, and stops a run that no longer improves.
+
+    Not `EvalHook` and `BestCheckpointer`: they count only steps, and forget the best on resuming.
+    """
 
     def __init__(
-        self, evaluation: Evaluation, folder: RunFolder, snapshot: Callable[[], Checkpoint]
+        self,
+        evaluation: Evaluation,
+        folder: RunFolder,
+        snapshot: Callable[[], Checkpoint],
+        at_start: bool,
     ) -> None:
         self.evaluation, self.folder, self.snapshot = evaluation, folder, snapshot
+        self.at_start = at_start
+        self.failure: UserError | None = None  # of the latest evaluation
         self.state: dict[str, Any] = {"steps": 0, "seconds": 0.0, "best": -1.0, "since_best": 0}
 
     def scored(self) -> Checkpoint:
         """The weights that were just evaluated, with their threshold."""
-        return replace(self.snapshot(), threshold=self.evaluation.threshold)
+        return replace(
+            self.snapshot(), threshold=None if self.failure else self.evaluation.threshold
+        )
 
     def due(self) -> bool:
         trainer, settings = self.trainer, self.trainer.settings
@@ -78,20 +89,31 @@ class Evaluate(HookBase):
         return rested and marks[1] > marks[0]
 
     def before_train(self) -> None:
-        self.after_step()  # a checkpoint is saved just before each evaluation
+        if self.at_start:
+            logger.info("Scoring the starting weights.")
+        if self.at_start or self.due():  # a checkpoint is saved just before each evaluation
+            self.evaluate()
 
     def after_step(self) -> None:
-        if not self.due():
-            return
+        if self.due():
+            self.evaluate()
+
+    def evaluate(self) -> None:
         trainer, state = self.trainer, self.state
-        scores = self.evaluation(trainer.model_for_use)
+        state.update(steps=trainer.steps, seconds=trainer.seconds)
+        try:
+            scores, self.failure = self.evaluation(trainer.model_for_use), None
+        except UserError as error:  # a lost image must not cost the training
+            logger.warning(f"Evaluation failed: {error}")
+            self.failure = error
+            return
         named = {f"bbox/{name}": score for name, score in scores.items()}
         trainer.storage.put_scalars(**named, smoothing_hint=False)
         score = float(scores.get("AP", 0))
         on_main(lambda: self.folder.save_if_best(replace(self.scored(), score=score)))
 
         state["since_best"] = 0 if score > state["best"] else state["since_best"] + 1
-        state.update(steps=trainer.steps, seconds=trainer.seconds, best=max(score, state["best"]))
+        state["best"] = max(score, state["best"])
         if state["since_best"] >= (trainer.settings.patience or math.inf):
             logger.info(f"Stopping early: no better AP in {state['since_best']} evaluations.")
             trainer.stopped_early = True
@@ -121,7 +143,7 @@ class WriteMetrics(PeriodicWriter):
 
 
 class Save(HookBase):
-    """Saves now and then, before each evaluation, and when Ctrl-C or SIGTERM ends the run.
+    """Saves now and then, before each evaluation, and when a signal or an error ends the run.
 
     A signal waits for the step to finish. Outside a step nothing is unsaved, and it acts at once.
     """
@@ -130,6 +152,7 @@ class Save(HookBase):
         self.save, self.scoring = save, scoring
         self.signal = 0
         self.unsaved = False
+        self.saved_steps = math.inf
         self.handlers: dict[int, Any] = {}
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -142,7 +165,7 @@ class Save(HookBase):
                 os.write(2, b"\nStopping as soon as the run is saved.\n")
 
     def before_train(self) -> None:
-        self.saved_at = self.trainer.seconds
+        self.saved_at, self.saved_steps = self.trainer.seconds, self.trainer.steps
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.handlers[number] = signal.signal(number, self._on_signal)
@@ -160,6 +183,7 @@ class Save(HookBase):
             or trainer.seconds - self.saved_at >= 60 * settings.checkpoint_minutes
             or (settings.checkpoint_period and trainer.steps % settings.checkpoint_period == 0)
         ):
+            self.saved_steps = trainer.steps  # if this fails, so would another try
             on_main(self.save)
             self.saved_at, self.unsaved = trainer.seconds, False
             stop = max(comm.all_gather(self.signal))
@@ -167,5 +191,12 @@ class Save(HookBase):
             raise Interrupted(stop)
 
     def after_train(self) -> None:
+        # A step changes the weights last of all, so one that failed has left them sound.
+        if self.trainer.steps > self.saved_steps and comm.is_main_process():
+            try:
+                self.save()
+                logger.info(f"Saved after step {self.trainer.steps}. Add --resume to go on.")
+            except UserError as error:
+                logger.warning(str(error))
         for number, handler in self.handlers.items():
             signal.signal(number, handler)

@@ -3,30 +3,29 @@
 import contextlib
 import logging
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from detectron2.utils import comm
-from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from omegaconf import DictConfig
 
-from ..assembly import describe, initialise, trained_model
+from ..assembly import blank_model, describe, starting_model, trained_model
+from ..atomic import write_json
 from ..checkpoints import Checkpoint, read_checkpoint
 from ..config import build
-from ..data import Data, prepare_data
+from ..data import Data, chosen_orientation, prepare_data
 from ..data.loader import Batches, seed_everything, take_fraction
-from ..data.mapper import Mapper
 from ..data.views import Views
 from ..devices import choose_device
+from ..distributed import on_main
 from ..errors import Interrupted, UserError
-from ..files import write_json
+from ..evaluation.loop import Evaluation
+from ..logs import start_logging
 from .derived import derive_settings
-from .distributed import on_main
-from .evaluation import Evaluation
 from .folder import RunFolder
 from .hooks import Evaluate, LogProgress, Save, WriteMetrics
-from .logs import start_logging
 from .reporting import report_evaluation, report_training
 from .resuming import check_same_run, run_identity
+from .soundness import require_trainable
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,12 @@ def evaluate(cfg: DictConfig, checkpoint: Checkpoint) -> dict[str, float]:
     folder = RunFolder(cfg.train.output_dir)
     on_main(folder.create)
     start_logging(folder.log)
-    data = _prepare(cfg, training=False)
+    logger.info(f"Scoring {checkpoint.source}.")
+    # Others' weights were trained on none of a user's images.
+    data = _read_data(
+        cfg, training=False, trained_on=checkpoint.trained_on if checkpoint.config else {}
+    )
+    _warn_if_crowded(cfg, data)
     if checkpoint.class_names is None:
         logger.info(f"{checkpoint.source} names no classes; taking the data's, in order.")
         cfg.model.classification.num_classes = len(data.class_names)
@@ -51,69 +55,80 @@ def train(cfg: DictConfig, resume: bool = False) -> None:
     folder = RunFolder(cfg.train.output_dir)
     with contextlib.ExitStack() as stack:
         on_main(lambda: stack.enter_context(folder.locked()))
-        resume_point = on_main(lambda: folder.resume_point(resume))
+        on_main(lambda: folder.refuse_overwriting(resume))
         start_logging(folder.log)
-        if resume and resume_point is None:
+        latest = on_main(folder.latest_checkpoint)
+        if resume and latest is None:
             logger.warning(f"{folder.path} has no checkpoint to resume, so the run starts now.")
-        _train(cfg, folder, resume_point)
+        _train(cfg, folder, read_checkpoint(latest) if latest else None)
 
 
-def _prepare(cfg: DictConfig, training: bool, stored: dict | None = None) -> Data:
+def _read_data(cfg: DictConfig, **how: Any) -> Data:
     settings = cfg.data
-    data = prepare_data(
-        settings.root or None, settings.train or None, settings.val or None, training=training
-    )
-    if training:
-        derive_settings(cfg, take_fraction(data.train, settings.fraction, cfg.train.seed), stored)
+    settings.exif = chosen_orientation(settings.exif) or ""
+    return prepare_data(settings.root, settings.train, settings.val, exif=settings.exif, **how)
+
+
+def _warn_if_crowded(cfg: DictConfig, data: Data) -> None:
     if data.max_objects > cfg.model.queries.count:
         logger.warning(
             f"An image has {data.max_objects} objects, but {cfg.model.queries.count} queries can "
             "find only that many. Raise model.queries.count; evaluation's cap follows it."
         )
-    return data
 
 
-def _build_trainer(cfg: DictConfig, data: Data, fresh: bool) -> Trainer:
-    settings = cfg.train
-    records = take_fraction(data.train, cfg.data.fraction, settings.seed)
-    mapper = Mapper(build(cfg.data.augmentations), training=True)
-    layout = records, mapper, settings.batch_size, settings.images_per_pass, settings.seed
-    batches = Batches(*layout)
+def _batches(cfg: DictConfig, records: list[dict]) -> Batches:
+    mapper = build(cfg.data.mapper, records=records)
+    if getattr(mapper, "image_format", "RGB") != "RGB":
+        raise UserError('The detectors take RGB. Give data.mapper image_format="RGB".')
+    layout = records, mapper, cfg.train.batch_size, cfg.train.images_per_pass, cfg.train.seed
     if cfg.data.views:
-        batches = Views(*layout, count=cfg.data.views, repeats=cfg.data.repeats)
-    device = choose_device(settings.device)
-    seed_everything(settings.seed)
-    model = build(cfg.model)
-    if fresh:
-        initialise(model, cfg, data.class_names)
-    trainer = Trainer(cfg, model.to(device), batches)
+        return Views(*layout, count=cfg.data.views, repeats=cfg.data.repeats)
+    return Batches(*layout)
 
+
+def _log_plan(cfg: DictConfig, trainer: Trainer) -> None:
+    model = trainer.model
     sizes = [sum(p.numel() for p in each) / 1e6 for each in (trainer.trained, model.parameters())]
     logger.info(
         f"Training {sizes[0]:.1f}M of {type(model).__name__}'s {sizes[1]:.1f}M parameters on "
-        f"{len(records)} images for {trainer.schedule}. Batch size {settings.batch_size}, learning "
-        f"rate {trainer.schedule.lr:.3g}, {trainer.precision}, {comm.get_world_size()} x {device}."
+        f"{len(trainer.batches.records)} images for {trainer.schedule}. Batch size "
+        f"{cfg.train.batch_size}, learning rate {trainer.schedule.peak:.3g}, {trainer.precision}, "
+        f"{comm.get_world_size()} x {model.device}."
     )
-    return trainer
 
 
-def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> None:
-    state = read_checkpoint(resume_point).training if resume_point else None
-    if resume_point and state is None:
-        raise UserError(f"{resume_point} holds no training state.")
+def _train(cfg: DictConfig, folder: RunFolder, resumed: Checkpoint | None) -> None:
+    state = resumed.training if resumed else None
+    earlier = state["run"]["config"] if state else None
     if cfg.train.seed < 0:
-        drawn = state["run"]["config"]["train"]["seed"] if state else comm.shared_random_seed()
-        cfg.train.seed = int(drawn)
-    data = _prepare(cfg, training=True, stored=state["run"]["config"] if state else None)
+        cfg.train.seed = int(earlier["train"]["seed"] if earlier else comm.shared_random_seed())
+    start = None
+    if cfg.train.init_checkpoint and not resumed:
+        start = read_checkpoint(cfg.train.init_checkpoint)
+    data = _read_data(cfg, training=True)
+    records = take_fraction(data.train, cfg.data.fraction, cfg.train.seed)
+    # Weights that know these classes are worth keeping as they are, until training does better.
+    known = set(data.class_names) & set(start.class_names or ()) if start else set()
+    knows_all = len(known) == len(data.class_names)
+    derive_settings(cfg, records, earlier, start.config if start and known else None)
+    _warn_if_crowded(cfg, data)
     cfg.model.classification.num_classes = len(data.class_names)
     identity = run_identity(cfg, data)
-    if state:
-        check_same_run(state["run"], identity, str(resume_point))
-    trainer = _build_trainer(cfg, data, fresh=state is None)
+    if resumed and state:
+        check_same_run(state["run"], identity, resumed.source)
+
+    seed_everything(cfg.train.seed)
+    model = blank_model(cfg) if resumed else starting_model(cfg, data.class_names, start)
+    if not resumed:
+        require_trainable(model)
+    trainer = Trainer(cfg, model.to(choose_device(cfg.train.device)), _batches(cfg, records))
+    if known and cfg.optimizer.lr is None:
+        trainer.schedule.finetune_factor = cfg.train.finetune_factor
 
     def snapshot() -> Checkpoint:
-        weights, config = trainer.model_for_use.state_dict(), describe(trainer.model, cfg)
-        return Checkpoint(dict(weights), data.class_names, data.category_ids, config)
+        weights, config = dict(trainer.model_for_use.state_dict()), describe(model, cfg)
+        return Checkpoint(weights, data.class_names, data.category_ids, config, data.fingerprint)
 
     def save() -> None:
         checkpoint = replace(snapshot(), training={**trainer.state_dict(), "run": identity})
@@ -127,24 +142,29 @@ def _train(cfg: DictConfig, folder: RunFolder, resume_point: Path | None) -> Non
 
     scoring = None
     if cfg.train.evaluations or cfg.train.eval_period:
-        scoring = Evaluate(Evaluation(cfg, data, data.class_names), folder, snapshot)
-    trainer.register_hooks([LogProgress(), Save(save, scoring), scoring])
-    if state:
+        scoring = Evaluate(Evaluation(cfg, data, data.class_names), folder, snapshot, knows_all)
+    trainer.register_hooks([*build(cfg.train.hooks), LogProgress(), Save(save, scoring), scoring])
+    if resumed and state:
         trainer.load_state_dict(state)
         state.clear()  # the optimiser keeps what it needs; this frees the rest
-        logger.info(f"Resuming from {resume_point}, after step {trainer.steps}.")
+        resumed.model.clear()
+        logger.info(f"Resuming from {resumed.source}, after step {trainer.steps}.")
+    _log_plan(cfg, trainer)
+    if trainer.finished:
+        logger.warning("The run's length is used up. To train on, give a longer one.")
     on_main(record_start)
     if comm.is_main_process():
-        board = TensorboardXWriter(str(folder.path), purge_step=trainer.steps)
-        writers = [JSONWriter(str(folder.metrics)), board]
+        writers = build(cfg.train.writers, purge_step=trainer.steps)
         trainer.register_hooks([WriteMetrics(writers, cfg.train.log_period)])
 
     try:
         trainer.train()
     except Interrupted:
-        logger.info(f"Stopped, and saved after step {trainer.steps}. Add --resume to go on.")
+        logger.info(f"Stopped after step {trainer.steps}, and saved. Add --resume to go on.")
         raise
     # The last step is always evaluated by the process that gets here, also after resuming.
     on_main(lambda: (scoring.scored() if scoring else snapshot()).save(folder.final))
     logger.info(f"Saved {folder.final}.")
+    if scoring and scoring.failure:
+        raise UserError(f"{folder.final} is trained and usable, but not scored. {scoring.failure}")
     report_training(folder, trainer, scoring)

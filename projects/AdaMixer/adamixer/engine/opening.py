@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 import torch
 from detectron2.utils import comm
 
+from ..distributed import failing_together
 from ..modeling import Detector
 from ..modeling.adamixer.probe import Probe
 from ..modeling.detector import Inputs
 from ..structures import Features
-from .distributed import failing_together
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import logging
 from detectron2.utils import comm
 
 from ..checkpoints import Checkpoint
+from ..evaluation.loop import Evaluation
 from ..report import write_report
-from .evaluation import Evaluation
 from .folder import RunFolder
 from .hooks import Evaluate
 from .trainer import Trainer

@@ -1,4 +1,4 @@
-"""What may change when a run resumes."""
+"""Whether a run that resumes is still the same run."""
 
 import hashlib
 import json
@@ -9,51 +9,40 @@ from typing import Any
 from omegaconf import DictConfig
 
 from ..config import differences, plain
+from ..config.settings import May, may
 from ..data import Data
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_APPLIED = (
-    *("train.epochs", "train.max_iter", "train.max_minutes", "train.max_skipped"),
-    *("optimizer.lr", "train.base_lr", "lr_multiplier.", "train.warmup_steps", "train.clip_norm"),
-    *("train.evaluations", "train.eval_period", "train.patience", "train.log_period"),
-    *("train.checkpoint_", "train.keep_checkpoints"),
-    *("train.device", "train.precision", "train.compile", "test.compile"),
-    *("train.images_per_pass", "data.workers", "data.cache"),
-)
-# Files may have moved. The starting weights are not read again, and the data is compared itself.
-_IGNORED = (
-    *("train.output_dir", "train.init_checkpoint", "train.backbone_weights"),
-    *("data.root", "data.train", "data.val"),
-)
-
 
 def run_identity(cfg: DictConfig, data: Data) -> dict[str, Any]:
     """Stored with each checkpoint, to compare on resuming."""
-    digest = hashlib.sha256(json.dumps(data.class_names).encode())
+    digest, digests = hashlib.sha256(json.dumps(data.class_names).encode()), []
     for split in (data.train, data.val):
         for record in split:
             objects = [(each["category_id"], list(each["bbox"])) for each in record["annotations"]]
             digest.update(json.dumps([Path(record["file_name"]).name, objects]).encode())
         digest.update(b"\n")
-    return {"config": plain(cfg), "data": digest.hexdigest()}
+        digests.append(digest.hexdigest())
+    return {"config": plain(cfg), "training_data": digests[0], "data": digests[1]}
 
 
 def check_same_run(stored: dict[str, Any], now: dict[str, Any], source: str) -> None:
     way_out = f"or start a new run from it with train.init_checkpoint={source}"
     if stored["data"] != now["data"]:
-        raise UserError(
-            f"The images, labels or splits are not those that {source} was trained on. Give the "
-            f"same data settings, {way_out}."
-        )
+        if stored.get("training_data") != now["training_data"]:
+            raise UserError(
+                f"The images, labels or splits are not those that {source} was trained on. Give "
+                f"the same data settings, {way_out}."
+            )
+        logger.warning("The validation data has changed, so new scores are not like for like.")
     changes = {
         key: f"{key} was {old}, and is now {new}"
         for key, (old, new) in differences(stored["config"], now["config"]).items()
-        if not key.startswith(_IGNORED)
+        if not may(key, May.MOVE)
     }
-    refused = [text for key, text in changes.items() if not key.startswith(_APPLIED)]
-    if refused:
+    if refused := [text for key, text in changes.items() if not may(key, May.RESUME)]:
         raise UserError(
             f"A resumed run cannot take these changes: {'; '.join(refused)}. Give the same config "
             f"and overrides, or the folder's config.yaml, {way_out}."

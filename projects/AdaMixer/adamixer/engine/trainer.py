@@ -14,17 +14,17 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from omegaconf import DictConfig
 
-from ..data.loader import Batches, seed_everything
+from ..data.loader import Batches, seed_everything, worker_count
 from ..data.views import Views
 from ..devices import autocast, choose_precision
+from ..distributed import failing_together
 from ..errors import UserError
+from ..logs import Progress
 from ..modeling import Detector
 from ..modeling.detector import Inputs
-from ..speed import for_training
+from ..speed import fuse_for_training, sharing_weights
 from ..structures import Features
 from .cache import FeatureCache
-from .distributed import failing_together
-from .logs import Progress
 from .opening import fit_probe, unfitted_probe
 from .optimizer import build_average, build_optimizer
 from .schedule import Schedule
@@ -49,13 +49,14 @@ class Trainer(TrainerBase):
         self.average = build_average(model, cfg.train.ema_decay) if cfg.train.ema_decay else None
         self.precision = choose_precision(cfg.train.precision, model.device)
         self.scaler = torch.GradScaler(model.device.type, enabled=self.precision == "fp16")
-        self.fast = for_training(model, cfg.train.compile)
+        self.fused = model  # what a step runs
+        if cfg.train.fuse:
+            self.fused = fuse_for_training(sharing_weights(model), cfg.train.compile)
         cached = cfg.data.cache or (cfg.data.views and "backbone" in model.frozen)
-        self.cache = FeatureCache(cfg, self.fast, self.precision) if cached else None
-        on_gpu = model.device.type == "cuda"
-        self.workers = (4 if on_gpu else 0) if cfg.data.workers is None else cfg.data.workers
+        self.cache = FeatureCache(cfg, self.fused, self.precision) if cached else None
+        self.workers = worker_count(cfg.data.workers, model.device)
         self.parallel = create_ddp_model(
-            self.fast,
+            self.fused,
             device_ids=None,  # the model moves its own inputs
             broadcast_buffers=False,
             find_unused_parameters=bool(model.two_pass and model.two_pass.alternate),
@@ -115,7 +116,7 @@ class Trainer(TrainerBase):
             self.seconds = self.schedule.opening = max(comm.all_gather(time.perf_counter() - start))
 
     def _extract(self, inputs: Inputs) -> Features:
-        return self.fast.extract(*self.fast.batch(inputs))
+        return self.fused.extract(*self.fused.batch(inputs))
 
     def run_step(self) -> None:
         start = time.perf_counter()
@@ -138,13 +139,13 @@ class Trainer(TrainerBase):
             self.scaler.step(self.optimizer)
             if self.average:
                 self.average.update_parameters(self.model)
+        self.steps += 1
         self.scaler.update()
         self.optimizer.zero_grad()
 
         reports = comm.all_gather((values, time.perf_counter() - start))
         means = [sum(each) / len(reports) for each in zip(*(report[0] for report in reports))]
         seconds = max(report[1] for report in reports)
-        self.steps += 1
         self.seconds += seconds
         self.storage.put_scalars(lr=lr, minutes=self.seconds / 60, smoothing_hint=False)
         self.storage.put_scalars(time=seconds, data_time=loaded - start)
@@ -171,7 +172,7 @@ class Trainer(TrainerBase):
     def _accumulate(self, passes: list[Inputs], counts: list[int]) -> dict[str, torch.Tensor]:
         totals: dict[str, torch.Tensor] = {}
         for inputs in passes:
-            quiet = inputs is not passes[-1] and self.parallel is not self.fast
+            quiet = inputs is not passes[-1] and self.parallel is not self.fused
             with self.parallel.no_sync() if quiet else contextlib.nullcontext():
                 with autocast(self.precision, self.model.device):
                     losses = self.parallel(inputs, counts, self.cache)
@@ -197,6 +198,7 @@ class Trainer(TrainerBase):
             "steps": self.steps,
             "seconds": self.seconds,
             "opening": self.schedule.opening,
+            "finetune_factor": self.schedule.finetune_factor,
             "skipped": self.skipped,
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -208,6 +210,7 @@ class Trainer(TrainerBase):
         super().load_state_dict(state)
         self.steps, self.seconds, self.skipped = state["steps"], state["seconds"], state["skipped"]
         self.schedule.opening = state.get("opening", 0.0)
+        self.schedule.finetune_factor = state.get("finetune_factor")
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:

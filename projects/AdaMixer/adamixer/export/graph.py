@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..boxes import area
 from ..modeling import Detector
 
 OPSET = 17
@@ -16,7 +15,7 @@ OUTPUTS = ["boxes", "scores", "classes"]
 
 
 class Deployed(nn.Module):
-    """What `Detector.batch` and `Detector.results` do around `predict`, on tensors alone."""
+    """A detector on tensors alone."""
 
     def __init__(self, detector: Detector) -> None:
         super().__init__()
@@ -28,17 +27,10 @@ class Deployed(nn.Module):
         batch, height, width, _ = images.shape
         # Tracing makes these sizes tensors. `torch.tensor` would fix them as constants.
         size = torch.stack([torch.as_tensor(width), torch.as_tensor(height)]).float()
-        x = (images.permute(0, 3, 1, 2).float() - detector.pixel_mean) / detector.pixel_std
-        if (step := detector.size_divisibility) > 1:
-            x = F.pad(x, (0, -width % step, 0, -height % step))
-
-        predictions = detector.predict(x, size.expand(batch, 2))
-        scores, classes, queries = detector.classification.select(predictions.logits[-1])
-        boxes = predictions.boxes[-1].clamp(min=0).minimum(size.repeat(2))
-        # Detectron2 drops a box that is wholly outside. Here it goes last, with a score of 0.
-        scores, order = (scores * (area(boxes) > 0).gather(1, queries)).topk(scores.shape[1])
-        boxes = boxes.gather(1, queries.gather(1, order)[..., None].expand(-1, -1, 4))
-        return boxes, scores, classes.gather(1, order)
+        x = detector.normalize(images.permute(0, 3, 1, 2).float())
+        x = F.pad(x, (0, detector.padded(width) - width, 0, detector.padded(height) - height))
+        sizes = size.expand(batch, 2)
+        return detector.select(detector.predict(x, sizes), sizes)[:3]
 
 
 def trace(detector: Detector, images: Tensor) -> onnx.ModelProto:

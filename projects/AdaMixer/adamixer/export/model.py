@@ -32,7 +32,8 @@ def checked_shapes(cfg: DictConfig) -> list[Shape]:
 def onnx_model(cfg: DictConfig, checkpoint: Checkpoint) -> bytes:
     """Raises `UserError` unless ONNX Runtime gives PyTorch's detections at `checked_shapes`."""
     detector = _exportable(cfg, checkpoint)
-    refusal = f"This model, with the backbone {detector.backbone.name}, cannot be exported"
+    backbone = getattr(detector.backbone, "name", type(detector.backbone).__name__)
+    refusal = f"This model, with the backbone {backbone}, cannot be exported"
     try:
         model = trace(detector, random_images(TRACED_SHAPE))
         values = _metadata(cfg, checkpoint, detector)

@@ -4,7 +4,7 @@ from .adamixer.decoder import AdaMixerDecoder
 from .adamixer.neck import ChannelMapper
 from .adamixer.probe import ProbedDecoder
 from .adamixer.token_pyramid import TokenPyramid
-from .backbone import TimmBackbone
+from .backbone import TimmBackbone, output_shape
 from .detector import AdaMixer, Detector, TwoPassDETR
 from .detr.decoder import DetrDecoder
 from .detr.encoder import DetrEncoder
@@ -31,4 +31,5 @@ __all__ = [
     "TokenPyramid",
     "TwoPass",
     "TwoPassDETR",
+    "output_shape",
 ]

@@ -1,31 +1,29 @@
 """Any timm model as a backbone."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import timm
+import torch
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
 from ..errors import UserError
 from .deformable import DeformableConv
-
-# A checkpoint's config reaches timm through `options`, and these would make it open files.
-_LOADING_OPTIONS = ("pretrained", "checkpoint", "cache_dir")
+from .timm_models import create_timm_model
 
 
-def require_timm_model(name: str) -> None:
-    if ":" in name or not timm.is_model(name):
-        near = difflib.get_close_matches(name.split(".")[0], timm.list_models(), 1)
-        hint = f" Did you mean {near[0]}?" if near else ""
-        raise UserError(f"timm has no model named {name!r}.{hint}")
+def output_shape(backbone: Backbone) -> dict[str, ShapeSpec]:
+    """For a config to give a part its `input_shape`."""
+    return backbone.output_shape()
 
 
-class TimmBackbone(nn.Module):
-    """The last `levels` feature maps of a timm model. Building one downloads nothing.
+class TimmBackbone(Backbone):
+    """The last `levels` feature maps of a timm model.
 
     Args:
         name: timm's name, with the tag of its ImageNet weights, such as `resnet50.tv_in1k`.
+        weights: `imagenet` from the hub, a file, a folder, or `random`.
         skip: leave out this many of the coarsest maps, and the layers that only they need.
         freeze_stem: freeze everything up to the end of the stage at stride 4.
         batch_norm: `frozen_statistics` (scale and bias train), `frozen`, or `train`.
@@ -38,6 +36,7 @@ class TimmBackbone(nn.Module):
         self,
         *,
         name: str,
+        weights: str = "imagenet",
         levels: int = 4,
         skip: int = 0,
         freeze_stem: bool = True,
@@ -47,26 +46,23 @@ class TimmBackbone(nn.Module):
         options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.options = name, dict(options or {})
-        self.indices = tuple(range(-levels - skip, -skip))
-        require_timm_model(name)
-        if any(option.startswith(_LOADING_OPTIONS) for option in self.options):
-            raise UserError("Backbone options cannot load weights; use train.backbone_weights.")
-        if batch_norm not in ("frozen_statistics", "frozen", "train"):
-            raise UserError(f"batch_norm is frozen_statistics, frozen or train, not {batch_norm}.")
-        try:
-            self.body = self.create()
-        except (RuntimeError, TypeError, IndexError, AssertionError) as error:
-            raise UserError(f"timm cannot give {levels} levels of {name}: {error}") from error
+        self.name = name
+        indices = tuple(range(-levels - skip, -skip))
+        features = {"features_only": True, "out_indices": indices}
+        self.body = create_timm_model(name, weights, **features, **(options or {}))
+        if self.body.pretrained_cfg.get("fixed_input_size"):
+            self._require_any_size()
 
         info = self.body.feature_info
-        self.channels: list[int] = info.channels()
-        self.strides: list[int] = info.reduction()
+        self.shapes = {
+            f"level{i}": ShapeSpec(channels=channels, stride=stride)
+            for i, (channels, stride) in enumerate(zip(info.channels(), info.reduction()))
+        }
         self.channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         self.pixel_mean = [255 * value for value in self.body.pretrained_cfg["mean"]]
         self.pixel_std = [255 * value for value in self.body.pretrained_cfg["std"]]
         self.output_norms = nn.ModuleList(
-            nn.LayerNorm(channels) if output_norm else nn.Identity() for channels in self.channels
+            nn.LayerNorm(channels) if output_norm else nn.Identity() for channels in info.channels()
         )
         for stage in deformable:
             self._make_deformable(stage)
@@ -79,11 +75,19 @@ class TimmBackbone(nn.Module):
             self._freeze_through([level["module"] for level in info if level["reduction"] <= 4])
         self.train()
 
-    def create(self, **loading: Any) -> Any:
-        """The timm model behind this backbone."""
-        return timm.create_model(
-            self.name, features_only=True, out_indices=self.indices, **self.options, **loading
-        )
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self.shapes
+
+    @torch.no_grad()
+    def _require_any_size(self) -> None:
+        try:
+            self.body.eval()(torch.zeros(1, 3, 96, 160))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{self.name} takes images of one size only. Some such models have a way out: "
+                'model.backbone.options="{strict_img_size: false}" for Swin, or '
+                '"{dynamic_img_size: true, dynamic_img_pad: true}" for ViT.'
+            ) from error
 
     def _make_deformable(self, stage: str) -> None:
         if not hasattr(self.body, stage):
@@ -109,9 +113,10 @@ class TimmBackbone(nn.Module):
             norm.training = mode and self.batch_norm == "train" and norm.weight.requires_grad
         return self
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
         """[B, 3, H, W] -> maps [B, channels, H / stride, W / stride]."""
         maps = self.body(images)
         if not self.channels_last:
             maps = [level.permute(0, 2, 3, 1) for level in maps]
-        return [norm(level).permute(0, 3, 1, 2) for norm, level in zip(self.output_norms, maps)]
+        normed = (norm(level).permute(0, 3, 1, 2) for norm, level in zip(self.output_norms, maps))
+        return dict(zip(self.shapes, normed))

@@ -5,40 +5,43 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.modeling import detector_postprocess
+from detectron2.modeling import Backbone, detector_postprocess
 from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
 from torch import Tensor, nn
 
+from ..boxes import area
 from ..errors import UserError
-from ..structures import Classification, Features, Objective, Predictions, Queries
-from .backbone import TimmBackbone
+from ..structures import Classification, Detections, Features, Objective, Predictions, Queries
 from .proposals import ProposedQueries
 from .queries import LearnedQueries
 from .two_pass import TwoPass
 
 Inputs = list[dict[str, Any]]
 PARTS = ("backbone", "neck", "queries", "decoder", "two_pass")
+IMAGENET = {"pixel_mean": (123.675, 116.28, 103.53), "pixel_std": (58.395, 57.12, 57.375)}
 
 
 class Detector(nn.Module):
     """Backbone, neck, queries and decoder, with an optional first pass before the last.
 
     Args:
+        backbone: any of Detectron2's, with its outputs finest first.
         objective: `(decoder, features, queries, targets, counts) -> losses`.
-        pixel_mean, pixel_std: for RGB from 0 to 255. By default, the backbone's own.
+        pixel_mean, pixel_std: for RGB from 0 to 255. By default the backbone's, or ImageNet's.
         frozen: the parts that do not train, by the names of these arguments.
     """
 
     size_divisibility = 1
+    constant = False  # whether its weights have been packed for inference
     pixel_mean: Tensor
     pixel_std: Tensor
 
     def __init__(
         self,
         *,
-        backbone: TimmBackbone,
-        neck: Any,
+        backbone: Backbone,
+        neck: nn.Module,
         queries: LearnedQueries | ProposedQueries,
         decoder: nn.Module,
         classification: Classification,
@@ -49,7 +52,8 @@ class Detector(nn.Module):
         frozen: Sequence[str] | None = (),
     ) -> None:
         super().__init__()
-        neck.connect(backbone.channels)
+        self.strides = {name: shape.stride for name, shape in backbone.output_shape().items()}
+        self.size_divisibility = max(self.size_divisibility, backbone.size_divisibility)
         self.backbone = backbone
         self.neck = neck
         self.queries = queries
@@ -58,8 +62,8 @@ class Detector(nn.Module):
         self.classification = classification
         self.objective = objective
         for name, given in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
-            values = torch.tensor(list(given or getattr(backbone, name)), dtype=torch.float32)
-            self.register_buffer(name, values.view(3, 1, 1), persistent=False)
+            values = list(given or getattr(backbone, name, IMAGENET[name]))
+            self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
 
         self.frozen = list(frozen or ())
         for name in self.frozen:
@@ -78,31 +82,43 @@ class Detector(nn.Module):
         return self.pixel_mean.device
 
     def train(self, mode: bool = True) -> "Detector":
+        if mode and self.constant:
+            raise UserError("A fused model can no longer be trained. Set test.fuse=False.")
         super().train(mode)
         for name in self.frozen:
             getattr(self, name).eval()
         return self
 
+    def normalize(self, images: Tensor) -> Tensor:
+        return (images - self.pixel_mean) / self.pixel_std
+
+    def padded(self, side: int) -> int:
+        return side + -side % self.size_divisibility
+
     def batch(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Normalised, zero-padded images [B, 3, H, W], and their widths and heights [B, 2]."""
-        shapes = [x.get("padded_shape", x["image"].shape[-2:]) for x in inputs]
-        height, width = (max(side) + -max(side) % self.size_divisibility for side in zip(*shapes))
-        images = torch.zeros(len(inputs), height, width, 3, device=self.device).permute(0, 3, 1, 2)
+        """Normalised, zero-padded images [B, 3, H, W], and their widths and heights [B, 2].
+
+        Not `ImageList`, which is channels-first, and cannot pad to another process's shape.
+        """
+        heights, widths = zip(*(x.get("padded_shape", x["image"].shape[-2:]) for x in inputs))
+        shape = len(inputs), self.padded(max(heights)), self.padded(max(widths)), 3
+        images = torch.zeros(shape, device=self.device).permute(0, 3, 1, 2)
         for padded, x in zip(images, inputs):
             image = x["image"].to(self.device, non_blocking=True)
             rows, columns = image.shape[-2:]
-            padded[:, :rows, :columns] = (image - self.pixel_mean) / self.pixel_std
+            padded[:, :rows, :columns] = self.normalize(image)
         sizes = torch.tensor([x["image"].shape[:0:-1] for x in inputs], dtype=torch.float32)
         return images, sizes.to(self.device, non_blocking=True)
 
     def extract(self, images: Tensor, sizes: Tensor) -> Features:
         """The backbone's features, before the neck."""
-        maps = self.backbone(images)
+        outputs = self.backbone(images)
+        maps = [outputs[name] for name in self.strides]
         height, width = images.shape[-2:]
         below = torch.arange(height, device=self.device)[:, None] >= sizes[:, 1, None, None]
         beside = torch.arange(width, device=self.device) >= sizes[:, 0, None, None]
         padding = F.interpolate((below | beside)[:, None].float(), maps[-1].shape[-2:])[:, 0]
-        return Features(maps, self.backbone.strides, sizes, padding.bool())
+        return Features(maps, list(self.strides.values()), sizes, padding.bool())
 
     def final_queries(self, features: Features) -> Queries:
         queries = self.queries(features)
@@ -138,20 +154,32 @@ class Detector(nn.Module):
         # Gradients are averaged over processes, but these shares must add up.
         return {name: loss * comm.get_world_size() for name, loss in losses.items()}
 
-    def results(self, predictions: Predictions, inputs: Inputs) -> Inputs:
-        """The last stage's detections, best first, in each original image's pixels."""
+    def select(self, predictions: Predictions, sizes: Tensor) -> Detections:
+        """The last stage's N detections, best first. One wholly outside its image scores 0."""
+        scores, classes, queries = self.classification.select(predictions.logits[-1])
+        boxes = predictions.boxes[-1].clamp(min=0).minimum(sizes.repeat(1, 2)[:, None])
+        scores, order = (scores * (area(boxes) > 0).gather(1, queries)).topk(scores.shape[1])
+        queries = queries.gather(1, order)
+        boxes = boxes.gather(1, queries[..., None].expand(-1, -1, 4))
+        return Detections(boxes, scores, classes.gather(1, order), queries)
+
+    def results(
+        self, predictions: Predictions, inputs: Inputs, with_queries: bool = False
+    ) -> Inputs:
+        """Detectron2's outputs, in each original image's pixels."""
+        shapes = [tuple(x["image"].shape[-2:]) for x in inputs]
+        selected = self.select(predictions, predictions.boxes.new_tensor(shapes).flip(1))
         results = []
-        selected = zip(*self.classification.select(predictions.logits[-1]))
-        for x, boxes, (scores, classes, queries) in zip(inputs, predictions.boxes[-1], selected):
-            if not (boxes.isfinite().all() and scores.isfinite().all()):
+        for i, (x, shape) in enumerate(zip(inputs, shapes)):
+            boxes, scores, classes, queries = (each[i] for each in selected)
+            if not (predictions.boxes[-1, i].isfinite().all() and scores.isfinite().all()):
                 raise UserError(
                     f"The model's outputs for {x.get('file_name', 'the image')} are not finite: "
                     "its training diverged, or test.precision is too low for it."
                 )
-            shape = tuple(x["image"].shape[-2:])
-            found = Instances(
-                shape, pred_boxes=Boxes(boxes[queries]), scores=scores, pred_classes=classes
-            )
+            found = Instances(shape, pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
+            if with_queries:
+                found.queries = queries
             height, width = x.get("height", shape[0]), x.get("width", shape[1])
             results.append({"instances": detector_postprocess(found, height, width)})
         return results

@@ -9,7 +9,7 @@ from ..errors import UserError
 from ..structures import Cells, Classification, Features, Queries
 from .layers import classifier, linear, require_multiple, zero_linear
 
-FADING_IOU = 0.7  # at this overlap with a better guess, a guess keeps 1 / e of its score
+DECAY_IOU = 0.7  # Matrix NMS: at this overlap with a better guess, a guess keeps 1 / e of its score
 NO_CELL = -2.0  # a score that ranks below every real one
 CELL_BOX = 4  # a cell's first guess, in strides
 LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
@@ -18,8 +18,8 @@ LARGEST_GROWTH = 4.0  # of that guess, as a natural logarithm
 class ProposedQueries(nn.Module):
     """Every cell of the `levels` coarsest maps guesses a class and a box. The best become queries.
 
-    A guess loses score by its overlap with a better one. The decoder starts from those scores and
-    corrects them under one-to-one matching, so its results need no NMS.
+    A guess's score decays with its overlap with a better one, as in Matrix NMS. The decoder adds
+    residuals to those scores under one-to-one matching, so its results need no NMS.
 
     Args:
         count: no weights depend on it. Training derives None from its data; elsewhere it is 100.
@@ -40,8 +40,6 @@ class ProposedQueries(nn.Module):
         count = 100 if count is None else count
         if classification.width != classification.num_classes and not class_agnostic:
             raise UserError("Proposed queries need sigmoid scores, with no background class.")
-        if count < 1:
-            raise UserError(f"A detector needs at least one query, not {count}.")
         require_multiple(hidden, 4, "the dense head's groups")
         self.count, self.levels = count, levels
         self.tower = nn.Sequential(
@@ -68,13 +66,13 @@ class ProposedQueries(nn.Module):
         inside = (centres - steps / 2 < features.sizes[:, None]).all(-1)  # not wholly in padding
         probabilities = cells.logits.detach().sigmoid()
         scores = probabilities.amax(-1).masked_fill(~inside, NO_CELL)
-        chosen, kept = distinct_best(scores, boxes.detach(), self.count)
+        chosen, kept = matrix_nms_topk(scores, boxes.detach(), self.count)
         logits = (_take(probabilities, chosen) * kept[..., None]).logit(1e-5)
         logits = F.pad(logits, (self.width - self.classifier.out_features, 0))
         return Queries(self.content(_take(x, chosen)), _take(boxes.detach(), chosen), logits, cells)
 
 
-def distinct_best(scores: Tensor, boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def matrix_nms_topk(scores: Tensor, boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Scores from 0 to 1 [B, L] and boxes [B, L, 4] -> the `count` best guesses that differ.
 
     Unlike greedy NMS this has no loop and one output shape, so it exports and never waits for a
@@ -89,7 +87,7 @@ def distinct_best(scores: Tensor, boxes: Tensor, count: int) -> tuple[Tensor, Te
     index = index * real
     found = _take(boxes, index)
     covered = iou(found[:, :, None], found[:, None]).triu(1).amax(1)
-    kept = (-((covered / FADING_IOU) ** 4)).exp() * real
+    kept = (-((covered / DECAY_IOU) ** 4)).exp() * real
     order = (best * kept).topk(count).indices
     return index.gather(1, order), kept.gather(1, order)
 

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..errors import UserError
 from ..structures import Features, Queries
 
 
@@ -13,8 +12,6 @@ class LearnedQueries(nn.Module):
 
     def __init__(self, *, count: int, dim: int, normalize: bool) -> None:
         super().__init__()
-        if count < 1:
-            raise UserError(f"A detector needs at least one query, not {count}.")
         self.count = count
         self.normalize = normalize
         self.embeddings = nn.Parameter(torch.randn(count, dim))

@@ -1,46 +1,47 @@
 """A plain vision transformer for meaning, beside a ResNet's first stages for detail."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import Backbone
 from timm.models import VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import UserError
-from .backbone import TimmBackbone, require_timm_model
+from .backbone import TimmBackbone
+from .timm_models import create_timm_model
 
 TOKEN = 16  # pixels across, whatever the transformer's own patch size
 
 
-class DetailedViT(nn.Module):
+class DetailedViT(Backbone):
     """The maps of `detail`, then the outputs of the transformer's `blocks` as one map at stride 16.
 
     Args:
         name: timm's name for a transformer with a class token and learned positions.
         blocks: numbered from 1.
+        weights: as for `TimmBackbone`.
     """
 
-    def __init__(self, *, name: str, blocks: Sequence[int], detail: TimmBackbone) -> None:
+    def __init__(
+        self, *, name: str, blocks: Sequence[int], detail: TimmBackbone, weights: str = "imagenet"
+    ) -> None:
         super().__init__()
-        require_timm_model(name)
         self.name, self.blocks, self.detail = name, sorted(blocks), detail
-        self.body = body = self.create()
+        self.body = body = create_timm_model(name, weights, num_classes=0)
         if not isinstance(body, VisionTransformer) or body.cls_token is None:
             raise UserError(f"{name} is not a plain vision transformer with a class token.")
         if not self.blocks or not 1 <= self.blocks[0] <= self.blocks[-1] == len(body.blocks):
             raise UserError(f"model.backbone.blocks count from 1, and end at {len(body.blocks)}.")
-        self.channels = [*detail.channels, body.embed_dim * len(self.blocks)]
-        self.strides = [*detail.strides, TOKEN]
+        self.width = body.embed_dim * len(self.blocks)
         self.pixel_mean, self.pixel_std = detail.pixel_mean, detail.pixel_std
 
-    def create(self, **loading: Any) -> Any:
-        """The timm model behind this backbone."""
-        return timm.create_model(self.name, num_classes=0, **loading)
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {**self.detail.shapes, "tokens": ShapeSpec(channels=self.width, stride=TOKEN)}
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
         """[B, 3, H, W], with sides that are multiples of 16 -> maps, finest first."""
         body = self.body
         rows, columns = (side // TOKEN for side in images.shape[-2:])
@@ -51,9 +52,9 @@ class DetailedViT(nn.Module):
             if number in self.blocks:
                 kept.append(body.norm(x[:, body.num_prefix_tokens :]))
         detail = self.detail(images)
-        tokens = torch.cat(kept, -1).to(detail[0].dtype)
-        tokens = tokens.reshape(-1, rows, columns, self.channels[-1])
-        return [*detail, tokens.permute(0, 3, 1, 2)]
+        tokens = torch.cat(kept, -1).to(detail["level0"].dtype)
+        tokens = tokens.reshape(-1, rows, columns, self.width)
+        return {**detail, "tokens": tokens.permute(0, 3, 1, 2)}
 
     def _embed(self, images: Tensor, rows: int, columns: int) -> Tensor:
         """[B, prefix + rows * columns, width]. timm's own resampling would not export."""

@@ -5,7 +5,6 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from ..boxes import iou
-from ..errors import UserError
 from ..structures import Decoder, Features, Objective, Queries
 
 
@@ -20,11 +19,6 @@ class Denoising:
     """
 
     def __init__(self, *, loss: Objective, count: int = 24, jitter: float = 0.2) -> None:
-        if count < 1 or not 0 <= jitter < 0.5:
-            raise UserError(
-                "Denoising takes a count of 1 or more, and a jitter from 0 to below 0.5. To train "
-                "without it, set model.objective.denoising=None."
-            )
         self.loss, self.count, self.jitter = loss, count, jitter
 
     def __call__(

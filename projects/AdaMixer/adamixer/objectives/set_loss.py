@@ -6,7 +6,6 @@ from torch import Tensor
 from torchvision.ops import box_convert
 
 from ..boxes import generalized_iou, iou
-from ..errors import UserError
 from ..structures import Classification, Decoder, Features, Predictions, Queries
 from .matcher import match
 
@@ -29,8 +28,6 @@ class SetLoss:
         giou_weight: float = 2.0,
         auxiliary: bool = True,
     ) -> None:
-        if l1_format not in ("xyxy", "cxcywh"):
-            raise UserError(f"l1_format is xyxy or cxcywh, not {l1_format!r}.")
         self.classification = classification
         self.class_weight, self.l1_weight, self.giou_weight = class_weight, l1_weight, giou_weight
         self.l1_format = l1_format

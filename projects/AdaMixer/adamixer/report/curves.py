@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..evaluation.matches import Matches
+from ..evaluation.threshold import sweep
 from .charts import Chart
-from .matches import Matches
-from .threshold import sweep
 
 _MAX_CLASSES = 6  # more lines cannot be told apart; the table of classes has every curve
 _IOUS = {"0.5": 0, "0.75": 5, "0.9": 8}  # positions among COCOeval's thresholds

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from pycocotools.mask import iou
 
-from .matches import IOU, Matches
+from ..evaluation.matches import IOU, Matches
 
 NOTHING = -1  # the class of a missed object's detection, and of a false alarm's object
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import jinja2
 
+from ..atomic import replacing
 from ..checkpoints import DEFAULT_THRESHOLD
-from ..files import replacing
+from ..evaluation.matches import Matches
+from ..evaluation.threshold import best_threshold, sweep
 from .curves import precision_recall_charts, threshold_chart, training_charts
-from .matches import Matches
 from .mistakes import Outcome
 from .pictures import worst_pictures
 from .tables import Matrix, class_rows
-from .threshold import best_threshold, sweep
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),

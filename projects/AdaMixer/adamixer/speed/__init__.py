@@ -1,6 +1,12 @@
-"""Speed, applied from outside: twins of a readable model that share its parameters."""
+"""Speed, applied to a readable model from outside, by calls that can be left out."""
 
+from .fusing import fuse_backbone, fuse_for_inference, fuse_for_training, sharing_weights
 from .memory import reuse_freed_memory
-from .twins import constant_backbone, for_inference, for_training
 
-__all__ = ["constant_backbone", "for_inference", "for_training", "reuse_freed_memory"]
+__all__ = [
+    "fuse_backbone",
+    "fuse_for_inference",
+    "fuse_for_training",
+    "reuse_freed_memory",
+    "sharing_weights",
+]

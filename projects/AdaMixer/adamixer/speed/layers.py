@@ -1,6 +1,6 @@
 """Faster equals of a convolution with what follows it, and of a linear layer."""
 
-import functools
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +28,26 @@ def _autocast_dtype(weight: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
-class FusedConv(nn.Module):
+class Packed(nn.Module):
+    """A layer that casts and packs its weights once for each device and precision."""
+
+    packed: tuple[tuple, Any] | None = None
+
+    def pack(self, x: Tensor) -> Any:
+        raise NotImplementedError
+
+    def constants(self, x: Tensor, weight: Tensor) -> Any:
+        key = weight.device, _autocast_dtype(weight)
+        if self.packed is None or self.packed[0] != key:
+            with torch.no_grad():
+                self.packed = key, self.pack(x)
+        return self.packed[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "packed": None}  # oneDNN's layouts cannot be copied
+
+
+class FusedConv(Packed):
     """`relu(norm(conv(x)) + shortcut)` as one convolution, for a norm with frozen statistics.
 
     The norm's scale and bias still train through the folded weights. A `constant` layer needs no
@@ -41,7 +60,6 @@ class FusedConv(nn.Module):
         super().__init__()
         self.conv, self.norm, self.relu, self.constant = conv, norm, relu, constant
         self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        self.prepared: tuple[Tensor, Tensor | None] | None = None
 
     def folded(self) -> tuple[Tensor, Tensor | None]:
         conv, norm = self.conv, self.norm
@@ -52,8 +70,7 @@ class FusedConv(nn.Module):
         mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
         return conv.weight * scale.view(-1, 1, 1, 1), norm.bias - mean * scale
 
-    @torch.no_grad()
-    def _prepare(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    def pack(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         weight, bias = self.folded()
         weight = weight.to(_autocast_dtype(weight))
         bias = None if bias is None else bias.to(weight.dtype)
@@ -64,9 +81,7 @@ class FusedConv(nn.Module):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         """The result may be written over `shortcut`."""
-        if self.constant and self.prepared is None:
-            self.prepared = self._prepare(x)
-        weight, bias = self.prepared or self.folded()
+        weight, bias = self.constants(x, self.conv.weight) if self.constant else self.folded()
         if weight.is_mkldnn:
             x = x.to(weight.dtype).contiguous(memory_format=torch.channels_last)
             conv = x, weight, bias, *self.geometry
@@ -78,13 +93,13 @@ class FusedConv(nn.Module):
         if weight.requires_grad and gradients.gains(self.conv, x):
             y = gradients.ConvByProducts.apply(x, weight, bias, self.conv.stride, self.conv.padding)
         else:
-            y = self.conv._conv_forward(x, weight, bias)
+            y = F.conv2d(x, weight, bias, self.conv.stride, self.conv.padding, *self.geometry[2:])
         if shortcut is not None:
             y += shortcut
         return y.relu_() if self.relu else y
 
 
-class ConstantLinear(nn.Module):
+class ConstantLinear(Packed):
     """A linear layer for inference: cast once, and on a CPU run by oneDNN in place of BLAS.
 
     Its outputs are multiplied by `scale`, or go through a GELU, at no further cost.
@@ -94,9 +109,7 @@ class ConstantLinear(nn.Module):
         super().__init__()
         self.linear, self.scale, self.gelu = linear, scale, gelu
 
-    @functools.cached_property
-    @torch.no_grad()
-    def prepared(self) -> tuple[Tensor, Tensor | None, bool]:
+    def pack(self, x: Tensor) -> tuple[Tensor, Tensor | None, bool]:
         weight, bias = self.linear.weight.detach(), self.linear.bias
         if self.scale is not None:
             weight, bias = weight * self.scale[:, None], None if bias is None else bias * self.scale
@@ -109,7 +122,7 @@ class ConstantLinear(nn.Module):
         return weight, None if bias is None else bias.detach().to(dtype), fast
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias, fast = self.prepared
+        weight, bias, fast = self.constants(x, self.linear.weight)
         if fast:
             after: tuple = ("gelu", [], "none") if self.gelu else ("none", [], None)
             return onednn._linear_pointwise(x.to(weight.dtype), weight, bias, *after)

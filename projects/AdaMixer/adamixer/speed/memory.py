@@ -7,7 +7,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def reuse_freed_memory() -> None:
-    """glibc returns each large block to the system, and faults every page of the next one in."""
+    """glibc returns each large block to the system, and faults every page of the next one in.
+
+    This stops that for the whole process, so only our commands call it.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)

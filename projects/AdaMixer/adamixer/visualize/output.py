@@ -8,8 +8,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from ..atomic import replacing
 from ..errors import UserError
-from ..files import replacing
 
 LEDGER = ".adamixer-written"  # a line of JSON for each file: its name and size
 

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.modeling import detector_postprocess
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from ..inference import Inference
+from ..inference.pipeline import Inference
+from ..inference.second_look import Window
 from ..modeling import GraphModulator
 from ..modeling.adamixer.sampling import SamplingPoints
 from ..modeling.detr.decoder import DecoderLayer
-from ..second_look import Window
 from ..structures import Predictions
 
 
@@ -34,7 +33,7 @@ class Pass:
 class Trace:
     image: np.ndarray  # as the model saw it, resized
     size: tuple[int, int]  # the original's height and width
-    strides: list[int]
+    strides: list[int] = field(default_factory=list)  # of the maps that the decoder read
     passes: list[Pass] = field(default_factory=list)
     edges: Tensor | None = None  # [N, N]: what query i hears from query j
     modulated: bool = False  # whether the second pass's queries differ from the first's
@@ -73,9 +72,9 @@ def explain(model: Inference, image: np.ndarray) -> Explanation:
 @torch.no_grad()
 def _trace(model: Inference, image: np.ndarray) -> Trace:
     detector = model.detector
-    resized = model.resize.get_transform(image).apply_image(image)
-    (height, width), shape = image.shape[:2], resized.shape[:2]
-    trace = Trace(resized, (height, width), list(detector.backbone.strides))
+    x = model.resized(image)
+    (height, width), shape = image.shape[:2], x["image"].shape[1:]
+    trace = Trace(x["image"].permute(1, 2, 0).numpy(), (height, width))
     scale = torch.tensor([width / shape[1], height / shape[0]])
     # A module may run many times, so these fill call by call until the decoder returns.
     points: list[Tensor] = []
@@ -97,9 +96,7 @@ def _trace(model: Inference, image: np.ndarray) -> Trace:
     def on_decoder(module: nn.Module, args: Any, output: Predictions) -> None:
         features, queries = args
         logits, boxes = output.logits[:, 0].cpu(), output.boxes[:, 0].cpu()
-        scores, classes, chosen = (each[0] for each in detector.classification.select(logits[-1:]))
-        fields = {"scores": scores, "pred_classes": classes, "queries": chosen}
-        found = Instances(shape, pred_boxes=Boxes(boxes[-1, chosen]), **fields)
+        trace.strides = features.strides
         trace.passes.append(
             Pass(
                 queries.boxes[0].cpu() * scale.repeat(2),
@@ -107,7 +104,7 @@ def _trace(model: Inference, image: np.ndarray) -> Trace:
                 detector.classification.probabilities(logits),
                 points.copy(),
                 [weights.unflatten(1, features.maps[-1].shape[-2:]) for weights in attention],
-                detector_postprocess(found, height, width),
+                detector.results(output, [x], with_queries=True)[0]["instances"].to("cpu"),
             )
         )
         points.clear()
@@ -124,5 +121,5 @@ def _trace(model: Inference, image: np.ndarray) -> Trace:
                 hooks.enter_context(module.cross_attention.register_forward_hook(on_attention))
             elif isinstance(module, GraphModulator):
                 hooks.enter_context(module.register_forward_hook(on_graph))
-        detector([{"image": torch.tensor(resized).permute(2, 0, 1)}])
+        detector([x])
     return trace

@@ -1,10 +1,14 @@
 """Datasets that Detectron2 or the user put in DatasetCatalog, read without changing them."""
 
+import contextlib
 import difflib
+import io
 import os
+from collections.abc import Callable
 from functools import partial
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets import load_coco_json
 from detectron2.structures import BoxMode
 
 from ...errors import UserError
@@ -22,7 +26,8 @@ def find(names: list[str]) -> Source:
             close = difflib.get_close_matches(name, DatasetCatalog.list(), n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise UserError(f"No dataset named {name!r} is registered.{hint} {_WAY_OUT}")
-        if _is_coco_file(name) and not os.path.isfile(path := MetadataCatalog.get(name).json_file):
+        path = MetadataCatalog.get(name).get("json_file")
+        if path and not os.path.isfile(path) and _is_coco_file(name):
             raise UserError(
                 f"The dataset {name} needs {os.path.abspath(path)}, which does not exist. "
                 f"Detectron2's own datasets are looked for in $DETECTRON2_DATASETS. {_WAY_OUT}"
@@ -32,7 +37,21 @@ def find(names: list[str]) -> Source:
 
 def _is_coco_file(name: str) -> bool:
     """A json_file in the metadata is not enough: a user's function may load part of it."""
-    return getattr(DatasetCatalog[name], "__qualname__", "").startswith("register_coco_instances.")
+    metadata = MetadataCatalog.get(name)
+    if not (metadata.get("json_file") and metadata.get("image_root") is not None):
+        return False
+    if name.startswith("coco_20"):  # Detectron2's own, which are too large to read three times
+        return True
+    whole = partial(load_coco_json, metadata.json_file, metadata.image_root, name)
+    return _outcome(DatasetCatalog[name]) == _outcome(whole)
+
+
+def _outcome(load: Callable[[], list[dict]]) -> list[dict] | None:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return load()
+    except Exception:  # Detectron2's reader fails in many ways on files that ours can read
+        return None
 
 
 def _read(name: str, report: Report) -> Split:

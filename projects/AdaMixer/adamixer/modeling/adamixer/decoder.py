@@ -58,7 +58,7 @@ class AdaMixerDecoder(nn.Module):
 
     Args:
         shared: one stage's weights serve all `stages`.
-        correcting: a stage's logits are added to those that the queries bring.
+        correcting: a stage's logits are residuals, added to those that the queries bring.
         reach, depth: where the sampling points start; see `SamplingPoints`.
     """
 
@@ -86,10 +86,6 @@ class AdaMixerDecoder(nn.Module):
     ) -> None:
         super().__init__()
         require_multiple(dim, groups, "the number of groups")
-        if min(stages, hidden, in_points, out_points) < 1:
-            raise UserError("stages, hidden, in_points and out_points must be at least 1.")
-        if sampler not in SAMPLERS:
-            raise UserError(f"The sampler is one of {', '.join(SAMPLERS)}, not {sampler!r}.")
         self.sampler = sampler
         self.correcting = correcting
         self.repeats = stages if shared else 1

@@ -5,8 +5,7 @@ from dataclasses import replace
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import UserError
-from ...structures import Features
+from ...structures import Features, Shapes
 from ..layers import require_multiple
 
 
@@ -23,27 +22,23 @@ class ChannelMapper(nn.Module):
     The pyramid `sum` adds each level to the finer ones, and has no weights.
     """
 
-    def __init__(self, *, dim: int, pyramid: str = "none", groups: int = 32) -> None:
+    def __init__(
+        self, *, input_shape: Shapes, dim: int, pyramid: str = "none", groups: int = 32
+    ) -> None:
         super().__init__()
         require_multiple(dim, groups, "GroupNorm's groups")
-        if pyramid not in ("none", "sum", "fpn", "pafpn"):
-            raise UserError(f"The pyramid is one of none, sum, fpn and pafpn, not {pyramid!r}.")
-        self.dim = dim
-        self.pyramid_kind = pyramid
+        self.summed = pyramid == "sum"
         self.norm = nn.GroupNorm(groups, dim)
-
-    def connect(self, channels: list[int]) -> None:
-        """Make the layers that depend on the backbone."""
-        self.projections = nn.ModuleList(_conv(inputs, self.dim, 1) for inputs in channels)
+        self.projections = nn.ModuleList(_conv(s.channels, dim, 1) for s in input_shape.values())
         self.pyramid: nn.Module = nn.Identity()
-        if self.pyramid_kind in ("fpn", "pafpn"):
-            self.pyramid = Pyramid(self.dim, len(channels), self.pyramid_kind == "pafpn")
+        if pyramid in ("fpn", "pafpn"):
+            self.pyramid = Pyramid(dim, len(input_shape), pyramid == "pafpn")
 
     def forward(self, features: Features) -> Features:
         maps = [project(level) for project, level in zip(self.projections, features.maps)]
         maps = [self.norm(level) for level in self.pyramid(maps)]
         # After the norm, or the coarsest level's larger values would drown the others.
-        return replace(features, maps=_top_down(maps) if self.pyramid_kind == "sum" else maps)
+        return replace(features, maps=_top_down(maps) if self.summed else maps)
 
 
 def _top_down(maps: list[Tensor]) -> list[Tensor]:
@@ -54,7 +49,11 @@ def _top_down(maps: list[Tensor]) -> list[Tensor]:
 
 
 class Pyramid(nn.Module):
-    """FPN's top-down path, and optionally PAFPN's bottom-up path."""
+    """FPN's top-down path, and optionally PAFPN's bottom-up path.
+
+    Not Detectron2's `FPN`, which wraps a backbone and has its own projections: stored weights
+    have these names.
+    """
 
     def __init__(self, dim: int, levels: int, bottom_up: bool) -> None:
         super().__init__()

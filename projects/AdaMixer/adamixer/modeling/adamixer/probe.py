@@ -1,6 +1,5 @@
 """Naming boxes from the backbone's wide features, which a narrow decoder would be slow to learn."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import UserError
-from ...structures import Classification, Features, Predictions, Queries
+from ...structures import Classification, Features, Predictions, Queries, Shapes
 from ..layers import zero_linear
 from .decoder import AdaMixerDecoder
 
@@ -18,21 +17,17 @@ FOLDS = 3
 
 
 class Probe(nn.Module):
-    """A linear layer on the backbone's coarsest maps, averaged over the middle of each box.
-
-    Args:
-        channels: those of the maps to read, the coarsest last.
-    """
+    """A linear layer on the backbone's coarsest map, averaged over the middle of each box."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, channels: Sequence[int], classification: Classification) -> None:
+    def __init__(self, channels: int, classification: Classification) -> None:
         super().__init__()
-        self.levels, self.num_classes = len(channels), classification.num_classes
-        self.classifier = zero_linear(sum(channels), classification.width)
-        self.register_buffer("mean", torch.zeros(sum(channels)))
-        self.register_buffer("std", torch.ones(sum(channels)))
+        self.num_classes = classification.num_classes
+        self.classifier = zero_linear(channels, classification.width)
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("std", torch.ones(channels))
 
     @property
     def needs_fit(self) -> bool:
@@ -44,15 +39,13 @@ class Probe(nn.Module):
         """Pixel boxes [B, N, 4] -> [B, N, channels]."""
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         spread = WINDOW * (boxes[..., 2:] - boxes[..., :2])
-        pooled = []
-        for level, stride in zip(source.maps[-self.levels :], source.strides[-self.levels :]):
-            # No narrower than a cell, or a small box would read only its nearest one.
-            width = (spread.square() + (0.35 * stride) ** 2).sqrt()
-            across = _window(centres[..., 0], width[..., 0], level.shape[3], stride)
-            down = _window(centres[..., 1], width[..., 1], level.shape[2], stride)
-            weights = down.to(level.dtype)[..., :, None] * across.to(level.dtype)[..., None, :]
-            pooled.append(weights.flatten(2) @ level.flatten(2).transpose(1, 2))
-        return torch.cat(pooled, -1).float()
+        level, stride = source.maps[-1], source.strides[-1]
+        # No narrower than a cell, or a small box would read only its nearest one.
+        width = (spread.square() + (0.35 * stride) ** 2).sqrt()
+        across = _window(centres[..., 0], width[..., 0], level.shape[3], stride).to(level.dtype)
+        down = _window(centres[..., 1], width[..., 1], level.shape[2], stride).to(level.dtype)
+        weights = (down[..., :, None] * across[..., None, :]).flatten(2)
+        return (weights @ level.flatten(2).transpose(1, 2)).float()
 
     def forward(self, source: Features, boxes: Tensor) -> Tensor:
         """Pixel boxes [B, N, 4] -> logits [B, N, width]."""
@@ -150,17 +143,14 @@ def _cross_validate(
 
 
 class ProbedDecoder(AdaMixerDecoder):
-    """AdaMixer's decoder, with a `Probe`'s logits for each stage's boxes added to the stage's own.
-
-    Args:
-        probed: the channels of the backbone's maps that the probe reads.
-    """
+    """AdaMixer's decoder, with a `Probe`'s logits for each stage's boxes added to its own."""
 
     def __init__(
-        self, *, probed: Sequence[int], classification: Classification, **decoder: Any
+        self, *, input_shape: Shapes, classification: Classification, **decoder: Any
     ) -> None:
         super().__init__(classification=classification, **decoder)
-        self.probe = Probe(probed, classification)
+        *_, coarsest = input_shape.values()
+        self.probe = Probe(coarsest.channels, classification)
 
     def forward(self, features: Features, queries: Queries) -> Predictions:
         if features.source is None:

@@ -1,12 +1,12 @@
 """The planes of the 3D feature space, from a transformer's one level and a ResNet's detail."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...structures import Features
+from ...errors import UserError
+from ...structures import Features, Shapes
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -29,25 +29,20 @@ class Residual(nn.Sequential):
 
 
 class TokenPyramid(nn.Module):
-    """Maps at strides 8, 16 and 32, from tokens at stride 16 and finer maps of detail.
+    """Maps at strides 8, 16 and 32, from finer maps of detail and then tokens at stride 16."""
 
-    Args:
-        channels, strides: the backbone's, with the tokens last.
-    """
-
-    def __init__(self, *, dim: int) -> None:
+    def __init__(self, *, input_shape: Shapes, dim: int) -> None:
         super().__init__()
-        self.dim = dim
-
-    def connect(self, channels: Sequence[int]) -> None:
-        dim = self.dim
-        steps = [2**i for i in reversed(range(len(channels) - 1))]
+        *details, tokens = input_shape.values()
+        if tokens.stride != 16 or not details or any(8 % each.stride for each in details):
+            raise UserError("TokenPyramid takes maps at stride 8 or finer, and then one at 16.")
         self.details = nn.ModuleList(
-            nn.Conv2d(width, dim, step, step, bias=False) for width, step in zip(channels, steps)
+            nn.Conv2d(each.channels, dim, 8 // each.stride, 8 // each.stride, bias=False)
+            for each in details
         )
         self.detail_norm = ChannelNorm(dim)
         self.tokens = nn.Sequential(
-            nn.Conv2d(channels[-1], dim, 1),
+            nn.Conv2d(tokens.channels, dim, 1),
             ChannelNorm(dim),
             Residual(dim, dim),
             Residual(dim, dim),

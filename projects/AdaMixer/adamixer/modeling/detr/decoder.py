@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from ...errors import UserError
 from ...structures import Classification, Features, Predictions, Queries
 from ..layers import FeedForward, classifier
 from .layers import Attention, positions
@@ -40,8 +39,6 @@ class DetrDecoder(nn.Module):
         dropout: float = 0.1,
     ) -> None:
         super().__init__()
-        if layers < 1:
-            raise UserError(f"The decoder needs at least one layer, not {layers}.")
         self.layers = nn.ModuleList(
             DecoderLayer(dim, heads, hidden, dropout) for _ in range(layers)
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from ...structures import Features
+from ...structures import Features, Shapes
 from ..layers import FeedForward, require_multiple
 from .layers import Attention, positions
 
@@ -27,6 +27,7 @@ class DetrEncoder(nn.Module):
     def __init__(
         self,
         *,
+        input_shape: Shapes,
         dim: int = 256,
         layers: int = 6,
         heads: int = 8,
@@ -39,10 +40,8 @@ class DetrEncoder(nn.Module):
         self.layers = nn.ModuleList(
             EncoderLayer(dim, heads, hidden, dropout) for _ in range(layers)
         )
-
-    def connect(self, channels: list[int]) -> None:
-        """Make the layer that depends on the backbone."""
-        self.projection = nn.Conv2d(channels[-1], self.dim, 1)
+        *_, coarsest = input_shape.values()
+        self.projection = nn.Conv2d(coarsest.channels, dim, 1)
 
     def forward(self, features: Features) -> Features:
         grid = self.projection(features.maps[-1]).permute(0, 2, 3, 1)

@@ -1,0 +1,1 @@
+"""Scoring detections: AP, the matches behind it, the best threshold, and comparisons."""

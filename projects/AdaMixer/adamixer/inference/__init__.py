@@ -1,0 +1,1 @@
+"""From images and videos to detections: both predictors, and what they share."""

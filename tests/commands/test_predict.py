@@ -1,0 +1,317 @@
+import json
+import os
+import re
+import signal
+import struct
+import tracemalloc
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from detectron2.engine import DefaultPredictor
+from PIL import Image
+
+from adamixer import predictor_config
+from adamixer.cli import main
+from adamixer.commands import predict_job
+from adamixer.inference.media import find_media
+from adamixer.inference.video import Video, writing_video
+from adamixer.visualize.drawing import class_color, draw_boxes
+from support import ROOT
+from tiny_checkpoints import IDS, NAMES, noise, save_checkpoint
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    return save_checkpoint(tmp_path_factory.mktemp("weights") / "tiny.pth", threshold=0.0)
+
+
+@pytest.fixture
+def predict(weights, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, output="out", code=0):
+        assert main(["predict", f"--weights={weights}", *arguments, f"--output={output}"]) == code
+        return results(output)
+
+    return run
+
+
+def results(output="out"):
+    return json.loads(Path(output, "detections.json").read_bytes())
+
+
+def picture(name, pixels=None, **options):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(noise() if pixels is None else pixels).save(name, **options)
+    return name
+
+
+def film(name, frames, codec="MJPG"):
+    size = frames[0].shape[1::-1]
+    writer = cv2.VideoWriter(os.path.abspath(name), cv2.VideoWriter.fourcc(*codec), 10, size)
+    for frame in frames:
+        writer.write(frame[:, :, ::-1].copy())
+    writer.release()
+    return name
+
+
+def frames_of(name):
+    capture, frames = cv2.VideoCapture(os.path.abspath(name)), []
+    while (frame := capture.read()[1]) is not None:
+        frames.append(frame[:, :, ::-1])
+    return frames
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_the_json_holds_the_stock_predictors_detections(predict, weights):
+    stock = DefaultPredictor(predictor_config(weights=weights, overrides=["test.min_size=72"]))
+    expected = stock(cv2.imread(picture("a=b.png")))["instances"]
+    threshold = expected.scores[5:7].mean().item()
+    (image,) = predict("a=b.png", f"--threshold={threshold}", "test.min_size=72")["images"]
+    assert [image[key] for key in ("file", "drawn", "width", "height")] == [
+        *["a=b.png"] * 2,
+        80,
+        48,
+    ]
+    found, classes = image["detections"], expected.pred_classes[:6].tolist()
+    assert [each["class_name"] for each in found] == [NAMES[i] for i in classes]
+    assert [each["category_id"] for each in found] == [IDS[i] for i in classes]
+    assert [each["score"] for each in found] == pytest.approx(expected.scores[:6].tolist())
+    boxes = expected.pred_boxes.tensor[:6]
+    np.testing.assert_allclose([each["box"] for each in found], boxes, atol=0.006)
+    assert not np.array_equal(Image.open("out/a=b.png"), noise())
+
+
+def test_every_kind_of_image_is_read_and_copied_upright(predict):
+    grey, exif = noise()[..., 0], Image.Exif()
+    exif[0x0112] = 6
+    picture("in/colour/turned é 猫.png", np.rot90(noise()), exif=exif)
+    picture("in/colour/alpha.PNG", np.dstack([noise(), grey]))
+    picture(os.fsdecode(b"in/colour/latin \xe9.bmp"))
+    picture("in/grey/8.png", grey)
+    picture("in/grey/16.tif", grey.astype(np.uint16) * 257)
+    Path("in/notes.txt").write_text("not an image")
+    found = [image["detections"] for image in predict("in")["images"]]
+    assert len(found) == 5 and found[0] == found[1] == found[2] != found[3] == found[4]
+
+    assert predict("in", "--threshold=1")["images"][1]["drawn"] == r"colour/latin \udce9.bmp.png"
+    turned = Image.open("out/colour/turned é 猫.png")
+    assert np.array_equal(turned, noise()) and not turned.getexif()
+    assert np.array_equal(Image.open("out/grey/16.tif.png"), np.dstack([grey] * 3))
+
+
+def test_unreadable_files_are_named_and_passed_over(predict, capsys):
+    whole = Path(picture("in/z.jpg")).read_bytes()
+    Path("in/cut.jpg").write_bytes(whole[: len(whole) // 2])
+    Path("in/empty.png").touch()
+    Path("in/text.mp4").write_text("not a video")
+    picture("in/thin.png", noise(1, 2000))
+    found = predict("in", "absent.png", "--batch-size=3", code=1)
+    bad = ["in/cut.jpg", "in/empty.png", "in/thin.png", "absent.png", "in/text.mp4"]
+    assert [error["file"] for error in found["errors"]] == bad
+    shown = capsys.readouterr().err
+    assert all(f"Error: {name}: " in shown for name in bad) and "5/5" in shown
+    assert [image["file"] for image in found["images"]] == ["in/z.jpg"] and found["finished"]
+    assert {path.name for path in Path("out").glob("[!.]*")} == {"z.jpg", "detections.json"}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "copies"),
+    [
+        (["x/a.jpg", "y/b.jpg", "./x/a.jpg"], ["a.jpg", "b.jpg"]),
+        (["x/a.jpg", "y/a.jpg"], ["x/a.jpg", "y/a.jpg"]),
+        (["x", "y"], ["x/a.jpg", "y/a.jpg", "y/b.jpg"]),
+        (["z"], ["A.png", "a.avi.mp4", "a.bmp.png", "a.bmp-2.png", "a.mp4", "a-2.png"]),
+    ],
+)
+def test_each_input_gets_a_copy_of_its_own(tmp_path, monkeypatch, inputs, copies):
+    monkeypatch.chdir(tmp_path)
+    files = "x/a.jpg y/a.jpg y/b.jpg z/A.png z/a.avi z/a.bmp z/a.bmp.png z/a.mp4 z/a.png"
+    for file in map(Path, files.split()):
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    assert list(find_media(inputs, lambda file: False).values()) == copies
+
+
+@pytest.mark.parametrize(
+    ("given", "output"),
+    [
+        ("in/a.png", "in"),
+        ("in", "in/sub/.."),
+        ("in", "link-to-in"),
+        ("link-to-in/a.png", "in"),
+        ("soft/a.png", "in"),
+        ("in/a.png", "soft"),
+        ("in/a.png", "hard"),
+        ("in", "in/sub"),
+        ("in/a.png", "in/sub"),
+    ],
+)
+def test_no_original_is_overwritten(predict, given, output):
+    picture("in/a.png")
+    picture("in/sub/a.png", noise(seed=1))
+    os.symlink("in", "link-to-in")
+    for folder, link in (("soft", os.symlink), ("hard", os.link)):
+        os.mkdir(folder)
+        link(os.path.abspath("in/a.png"), f"{folder}/a.png")
+    before = snapshot()
+    with pytest.raises(SystemExit, match="hoose another --output"):
+        predict(given, output=output)
+    assert snapshot() == before
+
+
+def test_a_run_into_an_input_folder_can_be_repeated(predict):
+    picture("in/a.png")
+    assert predict("in", output="in/out") == predict("in", output="in/out")
+    with pytest.raises(SystemExit, match="would overwrite the input"):
+        predict("in/out", output="in/out")
+    picture("in/out/a.png", noise(seed=1))
+    with pytest.raises(SystemExit, match="no earlier run wrote it"):
+        predict("in/a.png", output="in/out")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.png", "--threshold=50"], "from 0 to 1"),
+        (["a.png", "--batch-size=0"], "at least 1"),
+        (["a.png", "test.minsize=60"], "Did you mean test.min_size"),
+        (["test.min_size=60"], "Name an image"),
+        (["absent.png"], "no file or folder absent.png"),
+        (["empty"], "holds no images or videos"),
+    ],
+)
+def test_mistakes_end_in_a_message(predict, arguments, message):
+    picture("a.png")
+    os.mkdir("empty")
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        predict(*arguments)
+
+
+def test_a_videos_frames_give_what_the_same_images_give(predict):
+    frames = [noise(seed=seed) for seed in range(3)]
+    film("é 12:30.mkv", frames, "FFV1")  # lossless
+    stills = [picture(f"{i}.png", frame) for i, frame in enumerate(frames)]
+    found = predict("é 12:30.mkv", *stills)
+    (video,) = found["videos"]
+    assert [(f["frame"], f["seconds"]) for f in video["frames"]] == [(0, 0), (1, 0.1), (2, 0.2)]
+    assert [f["detections"] for f in video["frames"]] == [i["detections"] for i in found["images"]]
+    assert (video["drawn"], video["fps"], video["width"]) == ("é 12:30.mkv.mp4", 10, 80)
+    for frame, still in zip(frames_of("out/é 12:30.mkv.mp4"), stills, strict=True):
+        assert np.abs(frame - np.array(Image.open(f"out/{still}"), int)).mean() < 20
+
+
+@pytest.mark.parametrize(("fps", "written"), [(119.947, 119.95), (90000, 30)])
+def test_odd_sizes_and_rates_are_written(tmp_path, fps, written):
+    path, saved = tmp_path / "a.mp4", []
+    with writing_video(path, fps, saved.append) as write:
+        write(noise(47, 79))
+        write(noise(47, 79))
+    assert [frame.shape for frame in frames_of(path)] == [(48, 80, 3)] * 2 and saved == [path]
+    assert cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FPS) == pytest.approx(written)
+
+
+def test_a_phones_video_is_turned_upright(tmp_path):
+    path = Path(film(tmp_path / "a.mp4", [noise()], "mp4v"))
+    (stored,), data = frames_of(path), bytearray(path.read_bytes())
+    matrix = data.index(b"tkhd") + 44
+    data[matrix : matrix + 20] = struct.pack(">5i", 0, 65536, 0, -65536, 0)  # a quarter clockwise
+    path.write_bytes(data)
+    ((_, frame),) = Video(str(path))
+    assert np.array_equal(frame, np.rot90(stored, -1))
+
+
+def test_a_video_that_is_cut_short_is_named_and_its_start_kept(predict):
+    path = Path(film("a.avi", [noise(seed=seed) for seed in range(12)]))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    found = predict("a.avi", code=1)
+    kept = len(found["videos"][0]["frames"])
+    assert 0 < kept == len(frames_of("out/a.avi.mp4"))
+    assert f"only {kept} of its 12 frames" in found["errors"][0]["error"]
+
+
+def test_a_video_too_wide_for_the_codec_does_not_stop_the_rest(predict):
+    found = predict(film("a.avi", [noise(256, 8200)]), film("b.avi", [noise()]), code=1)
+    assert [video["file"] for video in found["videos"]] == ["b.avi"]
+    assert [error["file"] for error in found["errors"]] == ["a.avi"]
+    assert "8200x256" in found["errors"][0]["error"]
+
+
+def test_a_video_that_states_its_length_by_a_clock_is_whole(tmp_path):
+    video = Video(str(film(tmp_path / "a.wmv", [noise()] * 2, "WMV2")))
+    assert [seconds for seconds, _ in video] == pytest.approx([0, 0.1])
+    video.require_whole()
+
+
+def test_a_videos_frames_are_not_kept(predict, monkeypatch):
+    frame, used, draw = noise(360, 480), [], predict_job.draw_detections
+
+    def watched(*arguments):
+        tracemalloc.start()  # from the first frame on
+        used.append(tracemalloc.get_traced_memory()[0])
+        return draw(*arguments)
+
+    monkeypatch.setattr(predict_job, "draw_detections", watched)
+    try:
+        predict(film("a.avi", [frame] * 12))
+    finally:
+        tracemalloc.stop()
+    assert len(used) == 12 and used[-1] - used[2] < frame.nbytes
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_keeps_what_was_done(predict, monkeypatch, number):
+    calls, draw = [], predict_job.draw_detections
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            signal.raise_signal(number)
+        return draw(*arguments)
+
+    monkeypatch.setattr(predict_job, "draw_detections", interrupted)
+    inputs = picture("a.png"), film("a.avi", [noise()] * 5)
+    # A job in the background inherits SIGINT as ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(SystemExit, match=str(128 + number)):
+            predict(*inputs)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    found = results()
+    assert not found["finished"] and len(found["images"]) == 1
+    assert len(found["videos"][0]["frames"]) == len(frames_of("out/a.avi.mp4")) == 2
+    assert predict(*inputs)["finished"]
+
+
+def test_a_box_covers_its_own_pixels_and_its_label_stays_in_the_image():
+    image = np.zeros((100, 200, 3), np.uint8)
+    rows, columns = draw_boxes(image, [[20, 30, 60, 90]], [""], [5]).any(-1).nonzero()
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (20, 30, 59, 89)
+    drawn = draw_boxes(image, [[190, 0, 200, 90]], ["$x^$\n<b>"], [5])
+    assert drawn[89, 195].tolist() == [round(255 * value) for value in class_color(5)]
+    assert drawn[:12, 160:190].any(-1).mean() > 0.5 and not drawn[15:, :190].any()
+
+
+@pytest.mark.slow
+def test_with_no_weights_detr_finds_cocos_objects(real_data, tmp_path):
+    photo = real_data / "coco/val2017/000000025560.jpg"
+    assert main(["predict", str(photo), f"--output={tmp_path}", "test.min_size=400"]) == 0
+    found = results(tmp_path)["images"][0]["detections"]
+    assert {("cat", 17), ("tv", 72)} <= {(d["class_name"], d["category_id"]) for d in found}
+
+
+@pytest.mark.slow
+def test_the_manuals_python_examples_agree(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photo.jpg").write_bytes((real_data / "coco/val2017/000000025560.jpg").read_bytes())
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/inference.md").read_text(), re.S)
+    ours, stock = {}, {}
+    for example, ran in zip(examples, (ours, stock), strict=True):
+        exec(example, ran)
+    assert ours["names"] == stock["names"] and ("cat", 17) in zip(ours["names"], ours["ids"])

@@ -1,0 +1,200 @@
+import json
+import re
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from detectron2.engine import DefaultPredictor
+from PIL import Image
+
+from adamixer import get_config, predictor_config
+from adamixer.assembly import blank_model, describe
+from adamixer.checkpoints import Checkpoint
+from adamixer.cli import main
+from adamixer.export.check import random_images, same_detections
+from adamixer.export.graph import Deployed
+from adamixer.modeling import TimmBackbone
+from support import ROOT, tiny_overrides
+
+NAMES, IDS = ["cat", "chaîne", '"dog"'], [0, 7, 90001]
+SWIN = "swin_tiny_patch4_window7_224"
+
+
+def tiny(config, *overrides):
+    """A model with random values in place of its zeros, so every layer counts, and its config."""
+    sizes = ["test.min_size=96", "test.max_size=160", "model.classification.num_classes=3"]
+    cfg = get_config(config, [*tiny_overrides(config), *sizes, *overrides])
+    model = blank_model(cfg).eval()
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and not tensor.any():
+            tensor.normal_(0, 0.05 if tensor.ndim > 1 else 0.2)
+    return model, cfg
+
+
+def save(folder, model, cfg, threshold=None):
+    path = folder / "weights.pth"
+    Checkpoint(model.state_dict(), NAMES, IDS, describe(model, cfg), threshold=threshold).save(path)
+    return path
+
+
+def export(weights, *overrides):
+    output = weights.with_name("model.onnx")
+    assert main(["export", f"--weights={weights}", f"--output={output}", *overrides]) == 0
+    return onnxruntime.InferenceSession(output)
+
+
+def metadata(session):
+    return {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "adamixer/r50_1x",
+        "adamixer/r18_quick",
+        "adamixer/r18_quick model.queries.count=130",  # more than the small image has cells
+        "detr/r50",
+        "detr/r50_graph",
+        "detr/r50_graph_pairwise",
+        "detr/r50_cooccurrence",
+        pytest.param(f"adamixer/swin_s_3x model.backbone.name={SWIN}", marks=pytest.mark.slow),
+        pytest.param("adamixer/r50_graph_1x", marks=pytest.mark.slow),
+        pytest.param("adamixer/r50_1x model.neck.pyramid=pafpn", marks=pytest.mark.slow),
+    ],
+)
+def test_the_file_gives_pytorchs_detections_at_other_sizes(settings, tmp_path):
+    model, cfg = tiny(*settings.split())
+    session = export(save(tmp_path, model, cfg))
+    for shape in [(1, 224, 160), (4, 67, 75)]:
+        images = random_images(shape, seed=5)
+        with torch.no_grad():
+            expected = model([{"image": image.permute(2, 0, 1)} for image in images])
+        outputs = session.run(None, {"images": images.numpy()})
+        for result, boxes, scores, classes in zip(expected, *outputs, strict=True):
+            found = result["instances"]
+            assert len(found) > 0 and not scores[len(found) :].any()
+            np.testing.assert_allclose(scores[: len(found)], found.scores, atol=1e-5)
+            # Nearly equal scores may swap places.
+            ours = np.c_[boxes / 100, scores * 10, classes]
+            theirs = np.c_[found.pred_boxes.tensor / 100, found.scores * 10, found.pred_classes]
+            assert np.abs(theirs[:, None] - ours).max(-1).min(1).max() < 1e-4
+
+
+def test_the_manuals_example_finds_what_the_stock_predictor_does(tmp_path, monkeypatch, capsys):
+    weights = save(tmp_path, *tiny("adamixer/r50_1x"), threshold=0.001)
+    export(weights)
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(random_images((1, 131, 301))[0].numpy()).save("photo.jpg")
+    ran = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)[1], ran)
+
+    predictor = DefaultPredictor(predictor_config(weights=weights, overrides=["train.device=cpu"]))
+    found = predictor(np.asarray(Image.open("photo.jpg"))[..., ::-1])["instances"]
+    np.testing.assert_allclose(ran["boxes"][0], found.pred_boxes.tensor, atol=0.01)
+    np.testing.assert_allclose(ran["scores"][0], found.scores, atol=1e-5)
+    assert f"{NAMES[found.pred_classes[0]]} {found.scores[0]:.2f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "stored, overrides, threshold",
+    [(None, [], None), (0.25, [], 0.25), (0.25, ["test.score_threshold=0.6"], 0.6)],
+)
+def test_the_file_describes_itself_and_not_the_machine(stored, overrides, threshold, tmp_path):
+    session = export(save(tmp_path, *tiny("detr/r50"), stored), "test.min_size=64", *overrides)
+    meta = metadata(session)
+    assert "uint8 RGB" in meta.pop("preprocessing")
+    sizes = {"min_size": 64, "max_size": 160}
+    assert meta == {"class_names": NAMES, "category_ids": IDS, "threshold": threshold, **sizes}
+    assert [x.shape for x in session.get_inputs()] == [["batch", "height", "width", 3]]
+    assert [x.shape[1:] for x in session.get_outputs()] == [[10, 4], [10], [10]]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "weights.pth"]
+    contents = (tmp_path / "model.onnx").read_bytes()
+    assert not any(str(path).encode() in contents for path in (tmp_path, ROOT, "site-packages"))
+
+
+def test_a_box_outside_the_image_scores_zero():
+    model, _ = tiny("adamixer/r50_1x")
+    model.decoder.stages[-1].box_update.bias.data[0] = 50
+    images = random_images((1, 64, 64))
+    boxes, scores, classes = Deployed(model)(images)
+    assert not scores.any()
+    assert same_detections(model, images, boxes, scores, classes)
+
+
+def test_the_check_notices_each_wrong_output():
+    model, _ = tiny("detr/r50")
+    images = random_images((2, 64, 96))
+    boxes, scores, classes = Deployed(model)(images)
+    assert same_detections(model, images, boxes, scores, classes)
+    assert not same_detections(model, images, boxes + 0.5, scores, classes)
+    assert not same_detections(model, images, boxes * torch.nan, scores, classes)
+    assert not same_detections(model, images, boxes, scores * 1.01, classes)
+    assert not same_detections(model, images, boxes, scores, (classes + 1) % 3)
+    assert not same_detections(model, images, boxes[:1], scores[:1], classes[:1])
+
+
+def test_the_check_accepts_any_choice_among_equal_scores():
+    model, _ = tiny("adamixer/r50_1x")
+    model.decoder.stages[-1].classifier.weight.data.zero_()
+    images = random_images((1, 64, 96))
+    boxes, scores, classes = Deployed(model)(images)
+    assert same_detections(model, images, boxes.flip(1), scores, (classes + 1) % 3)
+    assert not same_detections(model, images, boxes + 0.5, scores, classes)
+
+
+def test_a_graph_that_is_right_only_at_the_traced_size_is_not_written(tmp_path, monkeypatch):
+    forward = TimmBackbone.forward
+    monkeypatch.setattr(
+        TimmBackbone, "forward", lambda self, x: forward(self, x if x.shape[3] > 200 else -x)
+    )
+    weights = save(tmp_path, *tiny("adamixer/r50_1x"))
+    (tmp_path / "model.onnx").write_text("earlier")
+    with pytest.raises(SystemExit, match=r"backbone test_resnet.*not PyTorch's"):
+        export(weights)
+    assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_operator_that_onnx_lacks_is_named_in_one_line(tmp_path, monkeypatch, capfd):
+    forward = TimmBackbone.forward
+    monkeypatch.setattr(TimmBackbone, "forward", lambda self, x: forward(self, x.abs().lgamma()))
+    with pytest.raises(SystemExit, match=r"^[^\n]*aten::lgamma[^\n]*$"):
+        export(save(tmp_path, *tiny("detr/r50")))
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    "settings, name",
+    [
+        ("adamixer/r50_1x model.backbone.deformable=[layer4]", "Deformable convolution"),
+        ("detr/r50 test.second_look=True", "second look"),
+        ("detr/r50 model.backbone.name=test_vit", "backbone test_vit"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_by_name(settings, name, tmp_path):
+    weights = save(tmp_path, *tiny(*settings.split()))
+    with pytest.raises(SystemExit, match=f"{name}.* cannot be exported"):
+        export(weights)
+    assert list(tmp_path.iterdir()) == [weights]
+
+
+def test_bad_arguments_stop_it_and_the_weights_stay(tmp_path):
+    weights = save(tmp_path, *tiny("detr/r50")).rename(tmp_path / "weights.onnx")
+    before = weights.read_bytes()
+    for arguments, message in [
+        ([f"--weights={weights}", f"--output={weights}"], "overwrite the weights"),
+        ([f"--weights={weights}", f"--output={tmp_path}/model.pth"], "ends in .onnx"),
+        ([f"--weights={weights}", f"--output={weights}/model.onnx"], "Cannot write"),
+        ([f"--output={tmp_path}/model.onnx"], "Give --weights"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main(["export", *arguments])
+    assert list(tmp_path.iterdir()) == [weights] and weights.read_bytes() == before
+
+
+def test_without_the_extra_packages_it_says_how_to_get_them(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(SystemExit, match=re.escape('pip install ".[export]"')):
+        main(["export", "--config-file=detr/r50", "--output=model.onnx"])

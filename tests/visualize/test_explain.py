@@ -1,0 +1,149 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+from matplotlib.colors import to_rgba
+from PIL import Image
+
+from adamixer import Predictor
+from adamixer.cli import main
+from adamixer.inference.second_look import SecondLook
+from adamixer.visualize import stages
+from adamixer.visualize.passes import changes, draw_second_look
+from adamixer.visualize.trace import explain
+from support import assert_same_detections
+from tiny_checkpoints import NAMES, noise, save_checkpoint
+
+
+def load(tmp_path, *settings):
+    return Predictor(weights=save_checkpoint(tmp_path / "tiny.pth", *settings), threshold=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes", "count"),
+    [
+        (["adamixer/r50_1x"], 1, 2),
+        (["adamixer/r50_1x", "model.decoder.shared=True", "model.decoder.stages=3"], 1, 3),
+        (["adamixer/r18_quick"], 1, 2),
+        (["adamixer/r50_graph_1x"], 2, 2),
+        (["detr/r50_cooccurrence"], 2, 2),
+    ],
+)
+def test_the_trace_ends_in_the_predictors_detections(tmp_path, settings, passes, count):
+    predictor = load(tmp_path, *settings)
+    trace = explain(predictor.model, noise()).whole
+    found, last = trace.found, trace.passes[-1]
+    assert_same_detections(found, predictor(noise()), atol=1e-4)
+    assert [len(each.points + each.attention) for each in trace.passes] == [count] * passes
+    boxes = Boxes(last.boxes[-1, found.queries])
+    boxes.clip((48, 80))
+    torch.testing.assert_close(boxes.tensor, found.pred_boxes.tensor)
+    scores = last.probabilities[-1, found.queries, found.pred_classes]
+    torch.testing.assert_close(scores, found.scores)
+    for weights in last.attention:
+        torch.testing.assert_close(weights.sum((1, 2)), torch.ones(10))
+    assert not any(module._forward_hooks for module in predictor.model.modules())
+
+
+def test_points_are_drawn_in_place_by_group_and_level(tmp_path, monkeypatch):
+    predictor = load(tmp_path)
+    generator = predictor.model.detector.decoder.stages[0].points.generator
+    generator.weight.data.zero_()
+    # The resized image is 64x128, so a query starts at z = 6.5. These are strides 4 and 32.
+    offsets = [[-0.25, -0.25, -4.5]] * 4 + [[0.25, 0, -1.5]] * 4
+    generator.bias.data = torch.tensor(offsets).flatten()
+    monkeypatch.setattr(stages, "finish", lambda figure, keys: (figure, keys))
+    figure, keys = stages.draw_stages(explain(predictor.model, noise(40, 80)).whole, 0, NAMES)
+
+    (dots,) = figure.axes[1].collections
+    np.testing.assert_allclose(dots.get_offsets(), [[60, 20]] * 4 + [[20, 10]] * 4, atol=1e-3)
+    key = {each.get_label(): each for each in keys}
+    for dot, group, stride in ((0, "group 2", "stride 32"), (7, "group 1", "stride 4")):
+        assert tuple(dots.get_facecolors()[dot]) == to_rgba(key[group].get_markerfacecolor())
+        assert dots.get_sizes()[dot] == pytest.approx(key[stride].get_markersize() ** 2, rel=1e-3)
+    assert dots.get_sizes()[0] > dots.get_sizes()[7]
+
+
+def test_the_first_pass_is_the_plain_model_and_the_edges_are_those_used(tmp_path, monkeypatch):
+    predictor = load(tmp_path, "detr/r50_graph")
+    modulator, used = predictor.model.detector.two_pass.modulator, []
+    propagate = modulator.propagate
+    monkeypatch.setattr(modulator, "propagate", lambda e: used.append(e[0]) or propagate(e))
+    trace = explain(predictor.model, noise()).whole
+    assert trace.modulated and torch.equal(trace.edges, used[0])
+    predictor.model.detector.two_pass = None
+    assert_same_detections(trace.passes[0].found, predictor(noise()), atol=1e-4)
+
+
+def test_the_second_looks_window_is_the_one_looked_at(tmp_path):
+    predictor = load(tmp_path, "detr/r50")
+    predictor.model.second_look = SecondLook(small=1, window=0.9, min_score=0.01)
+    story = explain(predictor.model, noise())
+    assert_same_detections(story.found, predictor(noise()), atol=1e-4)
+    predictor.model.second_look = None
+    x0, y0, x1, y1 = story.window
+    assert_same_detections(story.closer.found, predictor(noise()[y0:y1, x0:x1]), atol=1e-4)
+    assert (np.array(draw_second_look(story, NAMES, 0.2)) == (0x19, 0xD3, 0xFF)).all(-1).sum() > 500
+
+
+def test_changes_are_told_apart():
+    def found(*rows):
+        x, classes, scores = map(torch.tensor, zip(*rows))
+        boxes = Boxes(torch.stack([x, 0 * x, x + 10, 0 * x + 10], 1))
+        return Instances((10, 200), pred_boxes=boxes, pred_classes=classes, scores=scores)
+
+    before = found(
+        (0, 0, 0.9), (20, 0, 0.8), (40, 0, 0.7), (60, 0, 0.6), (80, 0, 0.3), (22, 0, 0.1)
+    )
+    after = found((22, 0, 0.8), (0, 0, 0.9), (80, 0, 0.7), (60, 1, 0.6), (40, 0, 0.2), (99, 0, 0.1))
+    assert set(changes(before, after, 0.5)) == {
+        ("unchanged", 0, 1),
+        ("adjusted", 1, 0),
+        ("lost", 2, 4),
+        ("lost", 3, None),
+        ("gained", None, 3),
+        ("gained", 4, 2),
+    }
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(noise()).save("$é^$.png")
+    return lambda *more: main(["explain", "--weights=tiny.pth", "$é^$.png", "--output=.", *more])
+
+
+def test_the_command_draws_every_picture_of_a_two_pass_model(run, capsys):
+    weights = save_checkpoint(Path("tiny.pth"), "detr/r50_graph")
+    best = Predictor(weights=weights, threshold=0)(noise())[0]
+    assert run("--threshold=1", "test.second_look=True") == 0
+    drawn = {path.name.split(".")[2] for path in Path().glob("$é^$.png.*.png")}
+    assert drawn == {"detections", "stages-1", "second-pass", "graph", "second-look"}
+    caption = f"{NAMES[best.pred_classes]} {best.scores[0]:.0%}, the best below the threshold"
+    assert f"stages-1.png: {caption}" in capsys.readouterr().out
+    assert np.array_equal(Image.open("$é^$.png"), noise())
+
+
+def test_the_command_follows_one_class(run, capsys):
+    weights = save_checkpoint(Path("tiny.pth"), threshold=0.0)
+    found = Predictor(weights=weights)(noise())
+    name = NAMES[found.pred_classes[-1]]
+    assert run("--top=1", f"--class={name}") == 0
+    assert f"stages-1.png: {name} " in capsys.readouterr().out
+    assert len(list(Path().glob("*.stages-*"))) == 1
+    with pytest.raises(SystemExit, match=r"no class 'script'\. Did you mean '<script>'"):
+        run("--class=script")
+    with pytest.raises(SystemExit, match="takes one image"):
+        run("other.png")
+
+
+def test_a_second_run_leaves_none_of_the_firsts_pictures(run, monkeypatch):
+    monkeypatch.setattr("adamixer.commands.explain.draw_stages", lambda *_: Image.new("L", (9, 9)))
+    save_checkpoint(Path("tiny.pth"), threshold=0.0)
+    assert run("--top=3", "test.second_look=True") == 0
+    Path("$é^$.png.stages-3.png").write_text("the user's own, now")
+    assert run("--top=1") == 0
+    left = {path.name.split(".")[2] for path in Path().glob("$é^$.png.*.png")}
+    assert left == {"detections", "stages-1", "stages-3"}
