@@ -18,6 +18,7 @@ from adamixer.data.mapper import Mapper
 from adamixer.devices import autocast
 from adamixer.engine.trainer import Trainer
 from adamixer.ops import SAMPLERS
+from adamixer.speed import reuse_freed_memory
 
 Job = Callable[[], object]
 SIZE = (800, 1216)
@@ -31,6 +32,7 @@ def picture(size: tuple[int, int] = SIZE) -> np.ndarray:
 def ours(
     device: str, config: str, weights: Path, *overrides: str, size: tuple[int, int] = SIZE
 ) -> Job:
+    reuse_freed_memory()  # as our commands do
     settings = [f"train.device={device}", f"test.min_size={size[0]}", f"test.max_size={size[1]}"]
     predictor = DefaultPredictor(predictor_config(config, weights, [*settings, *overrides]))
     image = picture(size)
@@ -94,6 +96,7 @@ def _batches(folder: Path) -> Batches:
 
 def our_step(device: str, folder: Path) -> Job:
     """The step that train_net.py takes, loading included."""
+    reuse_freed_memory()
     cfg = get_config("adamixer/r50_1x", ["train.batch_size=2", "train.max_iter=1000"])
     trainer = Trainer(cfg, blank_model(cfg).to(device), _batches(folder))
     trainer.storage, trainer.loader = EventStorage(), trainer.batches.stream(0, workers=0)

@@ -1,4 +1,4 @@
-"""What each part of `r18_quick` adds: runs of a fixed number of steps, each without one.
+"""What each part of `adamixer/quick` adds: runs of a fixed number of steps, each without one.
 
 Steps, not minutes, so the runs can share the machine. Run it again to go on after an interruption.
 """
@@ -11,32 +11,33 @@ import shutil
 import statistics
 from pathlib import Path
 
-from detectron2.config import LazyCall as L
-
 from adamixer import get_config
+from adamixer.commands import take_over_process
 from adamixer.engine import jobs
-from adamixer.objectives import SigmoidFocal
+from adamixer.modeling import AdaMixerDecoder
 
-COMMON = ["train.max_iter=600", "train.evaluations=1"]  # about three minutes' worth on two cores
-DEEP = [f"model.decoder.{s}" for s in ("stages=3", "in_points=16", "out_points=16")]
-DEEP += ["model.decoder.mixing=[channel,spatial]", "train.max_iter=240", "test.min_size=224"]
-
-
-def focal_targets(model) -> None:
-    model.classification = L(SigmoidFocal)(num_classes=80)
+# About a minute's worth on two cores
+COMMON = ["train.max_iter=280", "data.views=224", "test.min_size=384", "train.evaluations=1"]
 
 
-# Overrides, or a function that edits the model's config.
+def adamw(cfg) -> None:
+    cfg.optimizer = get_config("adamixer/r50_1x").optimizer
+    cfg.train.base_lr = 1e-3
+
+
+def no_probe(cfg) -> None:
+    cfg.model.decoder._target_ = AdaMixerDecoder
+    del cfg.model.decoder.input_shape, cfg.train.lr_factors.probe
+
+
+# Overrides, or a function that edits the config.
 RUNS = {
     "whole": [],
-    "no_zoom": ["data.augmentations.2.most=1"],
-    "focal_targets": focal_targets,
-    "no_denoising": ["model.objective.denoising=None"],
-    "no_overlap_loss": ["model.objective.overlap=None", "model.objective.denoising=None"],
-    "papers_points": ["model.decoder.reach=1", "model.decoder.depth=-1"],
-    "no_ema": ["train.ema_decay=None"],
-    "three_shared_stages": DEEP,
-    "three_separate_stages": [*DEEP, "model.decoder.shared=False"],
+    "no_pretraining": ["train.head_weights="],
+    "no_probe": no_probe,
+    "adamw": adamw,
+    "one_stage": ["model.decoder.stages=1"],
+    "no_overlap_loss": ["model.objective.overlap=None"],
 }
 
 
@@ -46,9 +47,10 @@ def score(name: str, seed: int, output: Path, overrides: list[str]) -> float:
         shutil.rmtree(folder, ignore_errors=True)
         own = [f"train.seed={seed}", f"train.output_dir={folder}"]
         own += [] if callable(change) else change
-        cfg = get_config("adamixer/r18_quick", [*COMMON, *own, *overrides])
+        cfg = get_config("adamixer/quick", [*COMMON, *own, *overrides])
         if callable(change):
-            change(cfg.model)
+            change(cfg)
+        take_over_process()
         jobs.train(cfg)
     return json.loads((folder / "results.json").read_bytes())["bbox"]["AP"]
 
@@ -57,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("output/parts"))
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("overrides", nargs="+", help="such as data.root=PATH")
     args = parser.parse_intermixed_args()
     os.environ["OMP_NUM_THREADS"] = "1"

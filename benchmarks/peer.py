@@ -1,6 +1,6 @@
 """Detectron2's Faster R-CNN on our backbone and trainer.
 
-So it gets the same fused convolutions, loader, augmentation, EMA, schedule and precision.
+So it gets the same fused convolutions, loader, augmentation, optimiser, schedule and precision.
 """
 
 import torch
@@ -27,13 +27,8 @@ class Passed(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self.shapes
 
-    def forward(self, maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        return dict(zip(self.shapes, maps))
-
-
-class Neck(FPN):
-    def connect(self, channels: list[int]) -> None:
-        """Its layers are made already."""
+    def forward(self, maps: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return maps
 
 
 class FasterRCNN(Detector):
@@ -54,12 +49,9 @@ class FasterRCNN(Detector):
         box_loss: str,
         box_weight: float,
     ) -> None:
-        strides, classes = backbone.strides, classification.num_classes
-        shapes = {
-            f"res{i}": ShapeSpec(channels=channels, stride=stride)
-            for i, (channels, stride) in enumerate(zip(backbone.channels, strides))
-        }
-        neck = Neck(Passed(shapes), list(shapes), dim)
+        shapes, classes = backbone.output_shape(), classification.num_classes
+        strides = [shape.stride for shape in shapes.values()]
+        neck = FPN(Passed(shapes), list(shapes), dim)
         levels = list(neck.output_shape())
         sizes = [[stride * factor for factor in anchor_strides] for stride in strides]
         rpn = RPN(

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from adamixer.data.shapes import write_shapes
-from support import tiny_settings, train
+from support import MEMORISING, tiny_settings, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -48,8 +48,16 @@ def tiny(shapes, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained(shapes, tmp_path_factory):
-    """The folder of a finished run of the tiny AdaMixer. Leave it as it is."""
-    folder = tmp_path_factory.mktemp("trained")
+def short_run(shapes, tmp_path_factory):
+    """The folder of four steps of the tiny AdaMixer, for tests of files. Leave it as it is."""
+    folder = tmp_path_factory.mktemp("short_run")
     train(*tiny_settings(shapes, folder), "train.max_iter=4", "train.evaluations=1")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """The folder of a tiny AdaMixer that has learned the validation images. Leave it as it is."""
+    folder = tmp_path_factory.mktemp("trained")
+    train(*tiny_settings(shapes, folder), *MEMORISING, "train.max_iter=200", "train.evaluations=1")
     return folder

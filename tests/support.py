@@ -1,8 +1,10 @@
 """Small models and inputs that many tests use."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -26,9 +28,31 @@ TINY_DETR = [
     "model.decoder.dim=32",
     *(f"model.{part}.{s}" for part in ("neck", "decoder") for s in ["layers=2", "hidden=32"]),
 ]
+TINY_QUICK = [
+    *(f"model.backbone.{s}" for s in ["name=test_vit", "blocks=[3,6]", "detail.name=test_resnet"]),
+    *(f"model.decoder.{s}" for s in ["dim=32", "heads=2", "hidden=32", "groups=2", "in_points=4"]),
+    *("model.queries.count=10", "model.queries.hidden=16"),
+    *("train.backbone_weights=random", "train.head_weights="),
+]
+MEMORISING = [
+    *("data.train=valid", "data.val=valid", "data.augmentations.0.prob=0"),
+    *("train.batch_size=3", "train.images_per_pass=3", "optimizer.lr=2e-3"),
+]
+GOOD_AP = 25  # random weights score about 0
+
+
+def score(folder):
+    return json.loads((folder / "results.json").read_text())["bbox"]["AP"]
+
+
+def quick_settings(data, output):
+    places = [f"data.root={data}", f"train.output_dir={output}", "test.min_size=64"]
+    return [*TINY_QUICK, *places, "train.device=cpu", "train.precision=fp32", "train.evaluations=0"]
 
 
 def tiny_overrides(config):
+    if config == "adamixer/quick":
+        return TINY_QUICK
     return TINY_DETR if config.startswith("detr") else TINY_ADAMIXER
 
 
@@ -70,6 +94,14 @@ def start(*arguments, processes=1, **environment):
         start_new_session=True,
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **environment},
     )
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def finish(process, code=0):

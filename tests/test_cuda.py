@@ -6,21 +6,23 @@ import warnings
 import pytest
 import torch
 
+from adamixer.devices import autocast
 from adamixer.speed import fuse_for_inference, fuse_for_training, sharing_weights
-from support import finish, sample, start, tiny_model, train, weights
+from support import finish, quick_settings, sample, start, tiny_model, train, weights
 
 pytestmark = pytest.mark.cuda
 CONFIGS = ["adamixer/r50_1x", "adamixer/r50_graph_1x", "detr/r50_graph"]
+PROPOSING = ["adamixer/quick", "adamixer/r18_quick", "adamixer/r50_plus"]
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", CONFIGS + PROPOSING)
 @torch.no_grad()
-def test_predictions_are_the_cpus(config, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_predictions_are_the_cpus(config):
     model, inputs = tiny_model(config).eval(), [sample(), sample(90, 50)]
     expected = model.predict(*model.batch(inputs))
     twin = fuse_for_inference(sharing_weights(model.cuda()))
-    found = twin.predict(*twin.batch(inputs))
+    with autocast("fp32", twin.device):
+        found = twin.predict(*twin.batch(inputs))
     torch.testing.assert_close(found.logits.cpu(), expected.logits, atol=1e-3, rtol=0)
     torch.testing.assert_close(found.boxes.cpu(), expected.boxes, atol=0.05, rtol=0)
 
@@ -43,7 +45,7 @@ def test_training_lowers_the_loss_and_resumes(tiny, tmp_path, setting):
     assert losses[-1] < 0.9 * losses[0]
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", CONFIGS + PROPOSING)
 def test_a_pass_waits_only_for_the_matching(config):
     twin, inputs = (
         fuse_for_training(sharing_weights(tiny_model(config).cuda())),
@@ -67,3 +69,8 @@ def test_two_gpus_reach_the_weights_of_one(tiny, tmp_path):
     train(*settings)
     one, two = (weights(tmp_path / name / "model_final.pth") for name in ("run", "two"))
     torch.testing.assert_close(one, two, atol=1e-4, rtol=0)
+
+
+def test_the_quick_recipe_trains_its_backbone(shapes, tmp_path):
+    train(*quick_settings(shapes, tmp_path), "train.device=cuda", "train.max_iter=4")
+    assert "model.frozen=[]" in (tmp_path / "log.txt").read_text()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from adamixer import Predictor
-from support import ROOT, TINY_ADAMIXER, train
+from support import ROOT
 
 BLOCKS = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
 
@@ -44,15 +43,3 @@ def test_the_readme_runs(real_data, tmp_path):
     assert found["images"][0]["detections"]
     for path in ("output/mine/report.html", "output/found/a.jpg", "model.onnx"):
         assert (tmp_path / path).stat().st_size > 1000
-
-
-def test_the_manuals_recipe_trains(tiny, tmp_path, monkeypatch):
-    page = (ROOT / "docs/extending.md").read_text()
-    recipe, config = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
-    (tmp_path / "recipes.py").write_text(recipe)
-    (tmp_path / "mine.py").write_text(config)
-    monkeypatch.syspath_prepend(tmp_path)
-    train(*tiny, f"--config-file={tmp_path / 'mine.py'}", "train.max_iter=1")
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["loss_size"] > 0
-    weights = tmp_path / "run/model_final.pth"
-    assert Predictor(tmp_path / "mine.py", weights, TINY_ADAMIXER).class_names[0] == "circle"

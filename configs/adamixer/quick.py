@@ -2,15 +2,14 @@
 
 from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
-from fvcore.common.param_scheduler import LinearParamScheduler
 
 from adamixer.config import unless_set
 from adamixer.data.zoom import RandomZoom
-from adamixer.engine.muon import Muon
 from adamixer.modeling import DetailedViT, ProbedDecoder, TokenPyramid
 from adamixer.objectives import ObjectnessAndClass
 
 from ..common.defaults import data, test, train
+from ..common.muon import lr_multiplier, optimizer
 from ..common.proposed import model
 
 model.backbone.update(name="resnet18.tv_in1k", levels=2, skip=2)
@@ -41,8 +40,6 @@ data.augmentations = [
 ]
 
 train.update(head_weights="pretrained", epochs=None, max_minutes=unless_set(10), evaluations=2)
-train.update(batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4, warmup_steps=20)
+train.update(batch_size=4, images_per_pass=4, base_lr=3e-3, base_batch_size=4, warmup_steps=20)
 train.finetune_factor = 0.3
 train.lr_factors = dict(backbone=0.01, decoder=0.5, generator=0.3, probe=0.2)
-optimizer = L(Muon)(lr=None, weight_decay=0.02, betas=[0.9, 0.99], momentum=0.9, fused=True)
-lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.0)

@@ -2,17 +2,19 @@
 
 from detectron2.config import LazyCall as L
 from detectron2.data import transforms as T
-from fvcore.common.param_scheduler import LinearParamScheduler
 
 from adamixer.config import unless_set
 from adamixer.data.zoom import RandomZoom
+from adamixer.objectives import SigmoidFocal
 
-from ..common.defaults import data, optimizer, test, train
+from ..common.defaults import data, test, train
+from ..common.muon import lr_multiplier, optimizer
 from ..common.proposed import model
 
 model.backbone.name = "resnet18.tv_in1k"
 model.backbone.levels = 3
 model.decoder.update(dim=128, stages=1, heads=4, hidden=512, in_points=36, mixing=["channel"])
+model.classification = L(SigmoidFocal)(num_classes=80, alpha=0.25, gamma=2.0)
 
 # None: the training data decides.
 model.queries.count = None
@@ -25,9 +27,8 @@ data.augmentations = [
 ]
 
 train.update(
-    epochs=unless_set(24), batch_size=4, images_per_pass=4, base_lr=2e-3, base_batch_size=4
+    epochs=unless_set(24), batch_size=4, images_per_pass=4, base_lr=4e-3, base_batch_size=4
 )
-train.update(warmup_steps=50, evaluations=4, ema_decay=0.99)
+train.update(warmup_steps=50, evaluations=4)
 train.finetune_factor = 0.3
-train.lr_factors = dict(backbone=0.1, decoder=0.5, output=0.7, generator=0.1)
-lr_multiplier = L(LinearParamScheduler)(start_value=1.0, end_value=0.05)
+train.lr_factors = dict(backbone=0.05, decoder=0.5, generator=0.3)

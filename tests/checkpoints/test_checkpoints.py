@@ -1,12 +1,14 @@
 import os
 import pickle
+from unittest import mock
 
 import pytest
 import torch
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from adamixer import predictor_config
-from adamixer.checkpoints import Checkpoint, load_weights, read_checkpoint
+from adamixer.checkpoints import Checkpoint, load_weights, read_checkpoint, sources
 from adamixer.errors import UserError
 from support import tiny_model
 
@@ -20,8 +22,8 @@ class Payload:
 
 
 @pytest.fixture
-def stored(trained):
-    return torch.load(trained / "model_final.pth", weights_only=True)
+def stored(short_run):
+    return torch.load(short_run / "model_final.pth", weights_only=True)
 
 
 def test_a_checkpoint_describes_itself(stored):
@@ -72,8 +74,8 @@ def test_a_backbone_cannot_be_told_to_fetch_or_open_anything(override):
         tiny_model("adamixer/r50_1x", f"model.backbone.{override}")
 
 
-def test_unusable_files_say_why(stored, trained, tmp_path):
-    whole = (trained / "model_final.pth").read_bytes()
+def test_unusable_files_say_why(stored, short_run, tmp_path):
+    whole = (short_run / "model_final.pth").read_bytes()
     (tmp_path / "cut.pth").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "empty.pth").touch()
     torch.save({**stored, "format_version": 2}, tmp_path / "newer.pth")
@@ -160,3 +162,29 @@ def test_weights_that_are_not_finite_are_never_saved(tmp_path):
     with pytest.raises(UserError, match="diverged"):
         Checkpoint({"w": torch.tensor([torch.inf])}).save(tmp_path / "w.pth")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_checkpoint_cannot_name_a_file_of_weights(stored, tmp_path):
+    stored["config"]["model"]["backbone"]["weights"] = "imagenet"
+    torch.save(stored, tmp_path / "w.pth")
+    with pytest.raises(UserError, match="names a file of weights"):
+        predictor_config(weights=tmp_path / "w.pth")
+
+
+def test_hub_models_with_a_dot_an_old_file_and_default_names(tmp_path, monkeypatch):
+    torch.save({"class_labels_classifier.weight": torch.ones(3, 4)}, tmp_path / "pytorch_model.bin")
+    (tmp_path / "config.json").write_text("{}")
+
+    def download(repository, name):
+        assert repository == "someone/detr-v1.5"
+        if not (tmp_path / name).exists():
+            raise EntryNotFoundError(name)
+        return tmp_path / name
+
+    monkeypatch.setattr(sources, "hf_hub_download", download)
+    assert read_checkpoint("someone/detr-v1.5").class_names == ["LABEL_0", "LABEL_1"]
+    monkeypatch.setattr(
+        sources, "hf_hub_download", mock.Mock(side_effect=LocalEntryNotFoundError(""))
+    )
+    with pytest.raises(UserError, match="Check the network"):
+        read_checkpoint("someone/detr-v1.5")

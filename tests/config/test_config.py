@@ -4,7 +4,11 @@ import pytest
 from omegaconf import OmegaConf
 
 from adamixer import get_config
-from adamixer.config import build, plain
+from adamixer.assembly import blank_model
+from adamixer.config import plain, shipped_configs
+from adamixer.config.building import leaves
+from adamixer.config.settings import ANY, kind_of
+from adamixer.engine.folder import RunFolder
 from adamixer.engine.schedule import Schedule
 from adamixer.errors import UserError
 from support import ROOT
@@ -25,6 +29,8 @@ def config(*overrides):
         ("train.init_checkpoint", "None", ""),
         ("optimizer.lr", "1e-4", 1e-4),
         ("train.epochs", "0.5", 0.5),
+        ("data.train", "[a,2024]", ["a", "2024"]),
+        ("data.exif", "stored", "stored"),
         ("train.clip_norm", "None", None),
         ("test.second_look", "true", True),
         ("test.score_threshold", "1", 1.0),
@@ -50,6 +56,17 @@ def test_overrides_follow_the_present_type(key, text, value):
         ("test.second_look=maybe", "True or False"),
         ("train.precision=half", "auto, fp32, bf16 or fp16"),
         ("test.min_size=2000", "above test.max_size"),
+        ("model.queries.count=1.5", "whole number from 1 to 5,000"),
+        ("model.queries.count=[3]", "whole number from 1 to 5,000"),
+        ("model.queries.count=100000", "whole number from 1 to 5,000"),
+        ("optimizer.betas=[2,2]", "a list of 2, each a number"),
+        ("train.no_decay=[(]", "regular expression"),
+        ("train.lr_factors={backbone: x}", "each to a number"),
+        ("train.epochs=1e-9", "from 0.0001"),
+        ("test.min_size=64000", "8,192"),
+        ("train.batch_size=1000000", "4,096"),
+        ("data.augmentations.1.short_edge_length=[64000]", "8,192"),
+        ("lr_multiplier.milestones=[8,4,12]", "lr_multiplier"),
         ("train.epochs=None", "length"),
         ("model.decoder.classification.gamma=1", "Change it there"),
         ("model.neck.dim=128", "Change it there"),
@@ -61,7 +78,7 @@ def test_overrides_follow_the_present_type(key, text, value):
 )
 def test_mistakes_are_refused(override, message):
     with pytest.raises(UserError, match=message):
-        build(config("model.backbone.name=test_resnet", override).model)
+        blank_model(config("model.backbone.name=test_resnet", override))
 
 
 def test_names_and_paths_agree_and_loads_share_nothing(monkeypatch):
@@ -133,3 +150,54 @@ def test_the_schedule_stretches_to_minutes_and_short_runs():
 )
 def test_the_learning_rate_follows_the_batch_unless_set(overrides, lr):
     assert Schedule(config(*overrides), 10).lr == pytest.approx(lr)
+
+
+@pytest.mark.parametrize("name", [n for n in shipped_configs() if not n.startswith("stock/")])
+def test_every_number_in_a_shipped_config_has_a_range(name):
+    numbers = [k for k, v in leaves(plain(get_config(name))) if type(v) in (int, float)]
+    # An item's range is its list's or mapping's.
+    free = [k for k in numbers if kind_of(k) is ANY and kind_of(k.rpartition(".")[0]) is ANY]
+    assert [key for key in free if "intensity" not in key and "mapper" not in key] == []
+
+
+@pytest.mark.parametrize("name", ["adamixer/r50_1x", "adamixer/quick", "detr/r50_graph"])
+@pytest.mark.parametrize(
+    "more", [[], ["train.epochs=5", "train.max_minutes=600"], ["data.root=${a}"]]
+)
+def test_a_saved_config_reloads_equal(name, more, tmp_path):
+    cfg, folder = get_config(name, more), RunFolder(tmp_path)
+    folder.save_config(cfg)
+    assert plain(get_config(folder.config)) == plain(cfg)
+
+
+def users(tmp_path, text, base="adamixer/r50_1x"):
+    start = "from adamixer import get_config\nfrom detectron2.config import LazyCall as L\n"
+    (tmp_path / "mine.py").write_text(f"{start}cfg = get_config({base!r})\n{text}")
+    return get_config(tmp_path / "mine.py")
+
+
+def test_any_length_replaces_a_default_of_another_kind(tmp_path):
+    train = users(tmp_path, "cfg.train.epochs = 50", "adamixer/quick").train
+    assert (train.epochs, train.max_minutes) == (50, None)
+
+
+def test_the_test_size_follows_one_training_size_unless_set(tmp_path):
+    size = "data.augmentations.1.short_edge_length"
+    assert config(f"{size}=[512]").test.min_size == 512
+    assert config(f"{size}=[512]", "test.min_size=800").test.min_size == 800
+    assert config(f"{size}=[480,512]").test.min_size == 800
+    assert users(tmp_path, "cfg.data.augmentations[1].short_edge_length = 320").test.min_size == 320
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cfg.dataloader = dict(train=1)", "`dataloader`. Set data.train"),
+        ("cfg.evaluator = L(get_config)(a=1)", "`evaluator`. Add it to data.evaluators"),
+        ("evaluator = L(get_config)(a=1)", "`evaluator`"),
+        ("cfg.trian = dict(epochs=1)", "`trian`"),
+    ],
+)
+def test_a_section_that_nothing_reads_is_refused(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        users(tmp_path, text)

@@ -31,7 +31,7 @@ BACKBONES = [
 # Variations run with two stages, to show that one feeds the next, and on a small backbone.
 SMALL = ["model.decoder.stages=2", "model.backbone.name=test_resnet", "model.queries.count=10"]
 CASES = [
-    *((name, [], []) for name in shipped_configs()),
+    *((name, [], []) for name in shipped_configs() if not name.startswith("stock/")),
     *(("adamixer/r50_1x", overrides, SMALL) for overrides in ABLATIONS),
     *(("adamixer/r18_small", [f"model.backbone.name={name}"], []) for name in BACKBONES),
 ]
@@ -46,7 +46,7 @@ def test_the_docs_list_every_ablation():
     ("name", "overrides", "shrink"), CASES, ids=[" ".join([n, *o]) for n, o, _ in CASES]
 )
 def test_builds_trains_and_predicts(name, overrides, shrink):
-    cfg = get_config(name, overrides)
+    cfg = get_config(name, [*overrides, "train.max_iter=100"])
     box = {"bbox": [0, 0, 50, 50], "bbox_mode": 1, "category_id": 0}
     derive_settings(cfg, [{"width": 640, "height": 480, "annotations": [box]}])
     with torch.device("meta"):

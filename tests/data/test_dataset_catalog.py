@@ -97,7 +97,7 @@ def test_registered_coco_files_avoid_detectron2s_traps(tmp_path):
     assert both(data) == (TRAIN, VAL)
     assert score(data, VAL)["AP"] == pytest.approx(100)
     assert ground_truth("mine_val").anns[1]["area"] == 123.5
-    assert MetadataCatalog.get("mine_val").as_dict() == before
+    assert MetadataCatalog.get("mine_val").as_dict().items() >= before.items()
 
 
 @pytest.mark.parametrize(

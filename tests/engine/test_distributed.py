@@ -1,16 +1,18 @@
 """Two processes on loopback."""
 
 import json
+import re
 import shutil
 import socket
+from unittest import mock
 
 import pytest
 import torch
-from detectron2.utils import comm
 
-from support import finish, start, tiny_settings, train, weights
+from adamixer.engine.launch import Layout, join_torchrun
+from adamixer.errors import UserError
+from support import finish, quick_settings, start, tiny_settings, train, wait_for, weights
 
-LAUNCHES_ON_CPU = hasattr(comm, "create_local_process_group")
 # Adam divides by each gradient's size, which would blow up the rounding noise of a zero gradient.
 SETTINGS = [
     "optimizer.eps=1e-3",
@@ -55,6 +57,11 @@ def assert_as_one_process(sparse, folder, *more):
     assert final["decoder.stages.0.box_update.weight"].abs().max() > 5e-4  # it began at zero
     results = [json.loads((each / "results.json").read_text())["bbox"] for each in (folder, alone)]
     assert results[0] == pytest.approx(results[1])
+    found = [
+        json.loads((each / "coco_instances_results.json").read_text()) for each in (folder, alone)
+    ]
+    scores = [[each["score"] for each in run] for run in found]  # so short a run may have AP 0
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5) and len(set(scores[0])) > 5
 
 
 @pytest.mark.parametrize("more", [[], ["train.batch_size=6"]], ids=["one pass", "accumulating"])
@@ -64,15 +71,14 @@ def test_torchrun_reaches_the_weights_of_one_process(sparse, tmp_path, more):
     assert_as_one_process(sparse, tmp_path / "two", *more)
 
 
-@pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
 def test_launch_reaches_the_weights_of_one_process(sparse, tmp_path):
-    layout = ["--num-gpus=2", f"--dist-url=file://{tmp_path / 'rendezvous'}"]
+    layout = ["--num-gpus=2"]
     output = finish(start(*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *layout))
     assert "2 x cpu" in output
     assert_as_one_process(sparse, tmp_path / "two")
 
 
-@pytest.mark.skipif(not LAUNCHES_ON_CPU, reason="needs Detectron2's main")
+@pytest.mark.slow
 def test_two_launches_join_as_two_machines(sparse, tmp_path):
     layout = ["--num-machines=2", f"--dist-url=tcp://127.0.0.1:{free_port()}"]
     settings = [*tiny_settings(sparse, tmp_path / "two"), *SETTINGS, *layout]
@@ -107,22 +113,50 @@ def test_an_image_lost_to_one_process_is_named_by_both(sparse, tmp_path, split):
         "from detectron2.utils import comm\n"
         "from adamixer import get_config\n"
         "from adamixer.data import mapper, read_image\n"
+        "from adamixer.evaluation import loop\n"
         "def read(record):\n"
         f"    lost = comm.get_rank() == 0 and '/{split}/' in record['file_name']\n"
         "    return read_image({**record, 'file_name': 'lost.jpg'} if lost else record)\n"
-        "mapper.read_image = read\n"
+        "mapper.read_image = loop.read_image = read\n"
         "cfg = get_config('adamixer/r50_1x')\n"
     )
     settings = [*tiny_settings(sparse, tmp_path / "run"), *SETTINGS]
     for process in start_apart(*settings, f"--config-file={tmp_path / 'losing.py'}"):
         output = finish(process, 1)
-        assert "Error: lost.jpg" in output and "Traceback" not in output
+        assert re.search("Error: .*lost.jpg", output) and "Traceback" not in output
 
 
-@pytest.mark.skipif(LAUNCHES_ON_CPU or torch.cuda.is_available(), reason="launch works here")
-def test_the_release_points_to_torchrun(tiny):
-    with pytest.raises(SystemExit, match="torchrun --nproc-per-node 2"):
-        train(*tiny, "--num-gpus=2")
+def test_one_gpu_for_all_processes_is_refused():
+    with pytest.raises(UserError, match="every process would use that one GPU"):
+        join_torchrun(torch.device("cuda:0"))
+    with (
+        mock.patch("torch.cuda.device_count", lambda: 2),
+        pytest.raises(UserError, match="that one"),
+    ):
+        Layout(2, 1, 0, "auto").check(torch.device("cuda:0"))
+
+
+@pytest.mark.slow
+def test_the_launcher_waits_while_its_processes_save(sparse, tmp_path):
+    more = ["train.epochs=999", "train.log_period=1", "--num-gpus=2"]
+    process = start(*tiny_settings(sparse, tmp_path), *SETTINGS, *more)
+    metrics = tmp_path / "metrics.json"
+    wait_for(lambda: metrics.exists() and metrics.stat().st_size, process)
+    process.terminate()
+    assert "Add --resume" in finish(process, 143) and list(tmp_path.glob("checkpoint_*.pth"))
+
+
+@pytest.mark.slow
+def test_two_processes_train_the_quick_model_as_one_does(shapes, tmp_path):
+    def settings(name):
+        return [*quick_settings(shapes, tmp_path / name), "train.max_iter=6", "data.views=8"]
+
+    alike = ["train.images_per_pass=2", "data.repeats=2", "optimizer.lr=1e-4"]
+    assert "2 x cpu" in finish(start(*settings("two"), *alike, "--num-gpus=2"))
+    train(*settings("one"), *alike)
+    two, one = (weights(tmp_path / name / "model_final.pth") for name in ("two", "one"))
+    torch.testing.assert_close(two, one, rtol=0, atol=1e-3)
+    assert two["decoder.probe.classifier.weight"].abs().max() > 0.01
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ from adamixer import Predictor, get_config
 from adamixer.data import mapper
 from adamixer.data.zoom import RandomZoom
 from adamixer.engine.derived import derive_settings
-from adamixer.errors import UserError
 from support import TINY_ADAMIXER, train
 
 QUICK = "adamixer/r18_quick"
@@ -44,7 +43,8 @@ def test_derived_settings(image, expected, caplog):
     derive_settings(cfg, [image, {**image, "annotations": []}])
     assert (cfg.model.queries.count, cfg.test.min_size, cfg.test.max_size) == expected
     assert (
-        "model.queries.count={} test.min_size={} test.max_size={}".format(*expected) in caplog.text
+        "test.min_size={1} test.max_size={2} model.queries.count={0}".format(*expected)
+        in caplog.text
     )
 
 
@@ -65,12 +65,9 @@ def test_the_checkpoint_remembers_them(shapes, tmp_path):
     weights = tmp_path / "model_final.pth"
     for predictor in (Predictor(weights=weights), Predictor(QUICK, weights, tiny)):
         assert predictor.model.detector.queries.count == 30
-        assert (predictor.model.resize.short_edge_length[0], predictor.model.resize.max_size) == (
-            160,
-            320,
-        )
-    with pytest.raises(UserError, match=r"above test\.max_size, 320"):
-        Predictor(QUICK, weights, [*tiny, "test.min_size=600"])
+        assert (predictor.model.min_size, predictor.model.max_size) == (160, 320)
+    larger = Predictor(weights=weights, overrides=["test.min_size=600"]).model
+    assert (larger.min_size, larger.max_size) == (600, 1200)
 
 
 @pytest.mark.parametrize(("room", "reads"), [(2**20, 1), (100, 3)])

@@ -8,7 +8,7 @@ import time
 import pytest
 import torch
 
-from support import finish, start, tiny_settings, train, weights
+from support import finish, start, tiny_settings, train, wait_for, weights
 
 # DETR has dropout, and its config has random crops and scales.
 RANDOM = [
@@ -23,14 +23,6 @@ RANDOM = [
 
 def settings(shapes, folder, *more):
     return [*tiny_settings(shapes, folder, "detr/r50_graph"), *RANDOM, *more]
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def latest_step(folder):
@@ -55,7 +47,7 @@ def test_a_signal_saves_and_resuming_ends_with_the_same_weights(shapes, tmp_path
         with pytest.raises(SystemExit, match="Another run is training"):
             train(*settings(shapes, folder, *more), "--resume")
     finally:
-        os.killpg(process.pid, number)
+        os.killpg(process.pid, number)  # the loading worker too, as Slurm does
         os.killpg(process.pid, signal.SIGCONT)
     output = finish(process, 128 + number)
     assert "Traceback" not in output and "Add --resume" in output
@@ -109,8 +101,8 @@ def test_two_processes_resume(shapes, tmp_path):
 
 
 @pytest.fixture
-def resumable(trained, shapes, tmp_path):
-    folder = shutil.copytree(trained, tmp_path / "moved")
+def resumable(short_run, shapes, tmp_path):
+    folder = shutil.copytree(short_run, tmp_path / "moved")
     return [*tiny_settings(shapes, folder), "train.max_iter=6", "train.log_period=1", "--resume"]
 
 
@@ -123,10 +115,12 @@ def resumable(trained, shapes, tmp_path):
         ("data.train=valid", "not those that"),
     ],
 )
-def test_changes_that_would_spoil_a_run_are_refused(resumable, trained, tmp_path, change, message):
+def test_changes_that_would_spoil_a_run_are_refused(
+    resumable, short_run, tmp_path, change, message
+):
     with pytest.raises(SystemExit, match=message):
         train(*resumable, "data.val=valid", change)
-    assert (tmp_path / "moved/config.yaml").read_text() == (trained / "config.yaml").read_text()
+    assert (tmp_path / "moved/config.yaml").read_text() == (short_run / "config.yaml").read_text()
 
 
 def test_a_new_length_and_learning_rate_apply(resumable, tmp_path):

@@ -13,7 +13,7 @@ from adamixer.engine.optimizer import build_optimizer
 from adamixer.engine.trainer import Trainer
 from adamixer.evaluation.loop import Evaluation
 from adamixer.modeling import Detector
-from support import tiny_model, tiny_settings, train, weights
+from support import GOOD_AP, score, tiny_model, tiny_settings, train, weights
 
 
 def metrics(folder):
@@ -25,16 +25,17 @@ def test_what_a_run_leaves(trained):
     assert names >= {"model_final.pth", "model_best.pth", "config.yaml", "log.txt", "metrics.json"}
     assert any(name.startswith("events.out.tfevents") for name in names)
     results = json.loads((trained / "results.json").read_text())["bbox"]
-    assert 0 <= results["AP"] <= results["AP50"] <= 100 and results["APl"] is None
+    assert GOOD_AP < results["AP"] <= results["AP50"] <= 100 and results["APl"] is None
     assert metrics(trained)[-1]["bbox/AP"] == results["AP"]
     assert torch.load(trained / "model_best.pth")["training"] is None
     log = (trained / "log.txt").read_text()
-    assert "left" in log and "learning rate 0.001" in log and len(log.splitlines()) < 20
+    assert "left" in log and "learning rate 0.002" in log and len(log.splitlines()) < 25
+    assert "Weakest" in log
 
 
-def test_the_saved_config_repeats_the_run(trained, tmp_path):
-    train(f"--config-file={trained / 'config.yaml'}", f"train.output_dir={tmp_path}")
-    expected = weights(trained / "model_final.pth")
+def test_the_saved_config_repeats_the_run(short_run, tmp_path):
+    train(f"--config-file={short_run / 'config.yaml'}", f"train.output_dir={tmp_path}")
+    expected = weights(short_run / "model_final.pth")
     torch.testing.assert_close(weights(tmp_path / "model_final.pth"), expected, rtol=0, atol=0)
 
 
@@ -42,6 +43,7 @@ def test_eval_only_scores_the_run_and_keeps_its_files(trained, shapes, tmp_path)
     folder = shutil.copytree(trained, tmp_path / "run")
     (folder / "results.json").unlink()
     train(*tiny_settings(shapes, folder), "train.seed=3", "--eval-only")
+    assert score(folder) > GOOD_AP
     for name in ("results.json", "config.yaml", "model_final.pth", "model_best.pth"):
         assert (folder / name).read_bytes() == (trained / name).read_bytes()
 
@@ -202,11 +204,11 @@ def test_the_best_model_survives_resuming(tiny, tmp_path, monkeypatch):
     assert metrics(tmp_path / "run")[-1]["iteration"] == 7  # the count of poor scores went on
 
 
-def test_a_folder_that_holds_a_run_is_refused(trained, shapes):
-    before = {path: path.read_bytes() for path in trained.iterdir()}
+def test_a_folder_that_holds_a_run_is_refused(short_run, shapes):
+    before = {path: path.read_bytes() for path in short_run.iterdir()}
     with pytest.raises(SystemExit, match="already holds a run"):
-        train(*tiny_settings(shapes, trained))
-    assert {path: path.read_bytes() for path in trained.iterdir()} == before
+        train(*tiny_settings(shapes, short_run))
+    assert {path: path.read_bytes() for path in short_run.iterdir()} == before
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(tiny, tmp_path):
@@ -235,14 +237,14 @@ def edited(shapes, root, edit):
     return root
 
 
-def test_fine_tuning_on_other_classes_with_the_users_own_ids(trained, shapes, tmp_path):
+def test_fine_tuning_on_other_classes_with_the_users_own_ids(short_run, shapes, tmp_path):
     def relabel(dataset):
         dataset["categories"] = [{"id": 0, "name": "${x} <b>"}, {"id": 90001, "name": "circle"}]
         for box in dataset["annotations"]:
             box["category_id"] = 90001 if box["category_id"] == 1 else 0
 
     root, folder = edited(shapes, tmp_path / "données 1", relabel), tmp_path / "run"
-    start = f"train.init_checkpoint={trained / 'model_final.pth'}"
+    start = f"train.init_checkpoint={short_run / 'model_final.pth'}"
     train(*tiny_settings(root, folder), start, "train.max_iter=1", "train.evaluations=1")
     assert "1 keep their rows by name, and 1 restart" in (folder / "log.txt").read_text()
     assert torch.load(folder / "model_final.pth")["class_names"] == ["${x} <b>", "circle"]
@@ -265,12 +267,12 @@ def test_more_objects_than_queries_is_said_and_the_cap_follows(shapes, tmp_path)
     assert "up to 150 detections" in log
 
 
-def test_datasets_that_users_registered_work_by_name(tiny, shapes, trained, tmp_path):
+def test_datasets_that_users_registered_work_by_name(tiny, shapes, short_run, tmp_path):
     for split in ("train", "valid"):
         folder = shapes / split
         register_coco_instances(f"own_{split}", {}, folder / "_annotations.coco.json", str(folder))
     train(*tiny, "data.root=", "data.train=own_train", "data.val=own_valid", "train.max_iter=4")
-    expected = weights(trained / "model_final.pth")
+    expected = weights(short_run / "model_final.pth")
     torch.testing.assert_close(weights(tmp_path / "run/model_final.pth"), expected, rtol=0, atol=0)
 
 

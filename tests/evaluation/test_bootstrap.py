@@ -68,14 +68,14 @@ def test_the_interval_is_paired():
     assert better.second == pytest.approx(100) and 0 < better.low < better.difference < better.high
 
 
-def test_the_command(shapes, trained, tmp_path, capsys):
+def test_the_command(shapes, short_run, tmp_path, capsys):
     truth = json.loads((shapes / "valid/_annotations.coco.json").read_text())["annotations"]
     perfect = tmp_path / "perfect.json"
     perfect.write_text(json.dumps([{**box, "score": 1} for box in truth]), encoding="utf-8-sig")
-    arguments = ["compare", str(trained), str(perfect), f"--root={shapes}"]
+    arguments = ["compare", str(short_run), str(perfect), f"--root={shapes}"]
     assert main([*arguments, f"--output={tmp_path / 'out.json'}"]) == 0
     written = json.loads((tmp_path / "out.json").read_text())["AP"]
-    scored = json.loads((trained / "results.json").read_text())["bbox"]["AP"]
+    scored = json.loads((short_run / "results.json").read_text())["bbox"]["AP"]
     assert [written["first"], written["second"]] == pytest.approx([scored, 100])
     assert "100.0" in capsys.readouterr().out
 

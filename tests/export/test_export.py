@@ -54,6 +54,7 @@ def metadata(session):
     [
         "adamixer/r50_1x",
         "adamixer/r18_quick",
+        "adamixer/quick",
         "adamixer/r18_quick model.queries.count=130",  # more than the small image has cells
         "detr/r50",
         "detr/r50_graph",

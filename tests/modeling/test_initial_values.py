@@ -112,7 +112,7 @@ def test_instantiate_gives_the_backbone_its_weights_with_any_classifier(tmp_path
     assert torch.equal(instantiate(cfg.model).backbone.body.conv1[0].weight, source.conv1[0].weight)
 
 
-@pytest.mark.parametrize("name", ["test_vit", "swin_tiny_patch4_window7_224"])
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
 def test_a_backbone_of_one_image_size_is_refused_as_it_is_built(name):
     with pytest.raises(UserError, match="one size only"):
         tiny_model("detr/r50", f"model.backbone.name={name}")

@@ -191,5 +191,5 @@ def test_missing_triton_is_reported_with_the_way_out(monkeypatch):
 
 
 if __name__ == "__main__":
-    assert "triton" not in sys.modules, "importing adamixer.ops must not import Triton"
+    assert "adamixer.ops.fused_kernels" not in sys.modules, "the kernels load on first use"
     torch.save({name: evaluate("fused", name) for name in CASES}, sys.argv[1])

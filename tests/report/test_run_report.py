@@ -72,8 +72,8 @@ def test_evaluation_neither_applies_nor_changes_a_threshold(trained, shapes, tmp
     assert "Confusion matrix" in report and "Training loss" not in report
 
 
-def test_a_run_without_evaluations_reports_its_loss(tiny, trained, tmp_path):
-    settings = [*tiny, "train.max_iter=1", f"train.init_checkpoint={trained / 'model_final.pth'}"]
+def test_a_run_without_evaluations_reports_its_loss(tiny, short_run, tmp_path):
+    settings = [*tiny, "train.max_iter=1", f"train.init_checkpoint={short_run / 'model_final.pth'}"]
     train(*settings)
     report = (tmp_path / "run/report.html").read_text()
     assert "Training loss" in report and "Confusion matrix" not in report
@@ -83,12 +83,12 @@ def test_a_run_without_evaluations_reports_its_loss(tiny, trained, tmp_path):
     assert f'id="weights">{tmp_path / "run"}/' in (tmp_path / "run/report.html").read_text()
 
 
-def test_a_failing_report_loses_nothing(trained, shapes, tmp_path, monkeypatch):
+def test_a_failing_report_loses_nothing(short_run, shapes, tmp_path, monkeypatch):
     def fail(*arguments, **options):
         raise MemoryError("no room")
 
     monkeypatch.setattr(reporting, "write_report", fail)
-    folder = shutil.copytree(trained, tmp_path / "run")
+    folder = shutil.copytree(short_run, tmp_path / "run")
     for name in ("model_final.pth", "results.json"):
         (folder / name).unlink()
     train(*tiny_settings(shapes, folder), "train.max_iter=5", "train.evaluations=1", "--resume")
@@ -98,9 +98,9 @@ def test_a_failing_report_loses_nothing(trained, shapes, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_two_processes_write_the_report_of_one(trained, shapes, tmp_path):
+def test_two_processes_write_the_report_of_one(short_run, shapes, tmp_path):
     def settings(name):
-        weights = f"train.init_checkpoint={trained / 'model_final.pth'}"
+        weights = f"train.init_checkpoint={short_run / 'model_final.pth'}"
         return [*tiny_settings(shapes, tmp_path / name), weights, "--eval-only"]
 
     finish(start(*settings("two"), processes=2))

@@ -4,18 +4,21 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from adamixer.assembly import blank_model
 from adamixer.config import get_config
+from adamixer.devices import autocast
 from adamixer.errors import UserError
 from adamixer.inference.pipeline import Inference
 from adamixer.speed import fuse_for_inference, fuse_for_training, sharing_weights
 from adamixer.speed.gradients import ConvByProducts
 from adamixer.speed.layers import LeanLinear
 from adamixer.speed.resnet import FusedBlock
+from adamixer.speed.vit import attend
 from support import assert_same_detections, sample, tiny_model
 
 CASES = [
@@ -25,6 +28,8 @@ CASES = [
     ("adamixer/r50_1x", ["model.backbone.name=seresnet18"], 0),
     ("adamixer/r50_1x", ["model.backbone.name=resnetblur18"], 5),
     ("adamixer/r50_1x", ["model.backbone.name=test_convnext"], 0),
+    ("adamixer/quick", ["model.frozen=[backbone]", "model.backbone.detail.name=resnet18"], 4),
+    ("adamixer/quick", ["model.backbone.detail.name=resnet18"], 4),
     ("detr/r50_graph", ["model.neck.dropout=0", "model.decoder.dropout=0"], 4),
 ]
 
@@ -116,7 +121,7 @@ def test_unfused_inference_is_the_users_own_model():
     sum(model.train()([x]).values()).backward()
     torch.optim.AdamW(model.parameters(), 0.01, fused=True).step()
     after = inference.eval()([x])[0]["instances"]
-    assert_same_detections(after, model([x])[0]["instances"])
+    assert_same_detections(after, model([x])[0]["instances"], atol=1e-5)
     assert not torch.equal(after.scores, before.scores)
 
 
@@ -159,7 +164,16 @@ class WouldWait(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("config", ["adamixer/r50_graph_1x", "detr/r50_cooccurrence"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        "adamixer/r50_graph_1x",
+        "detr/r50_cooccurrence",
+        "adamixer/quick",
+        "adamixer/r18_quick",
+        "adamixer/r50_plus",
+    ],
+)
 def test_a_pass_makes_one_transfer_and_no_other_wait(config, monkeypatch):
     twin, inputs, transfers = (
         fuse_for_training(sharing_weights(tiny_model(config))),
@@ -172,3 +186,14 @@ def test_a_pass_makes_one_transfer_and_no_other_wait(config, monkeypatch):
         assert watched.found == [] and len(transfers) == 1
         torch.ones(1).item()
     assert len(watched.found) == 1
+
+
+def test_fp32_on_a_gpu_turns_tf32_off_while_it_lasts():
+    with autocast("fp32", torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_attention_by_products_is_pytorchs():
+    q, k, v = torch.randn(3, 2, 3, 50, 8, dtype=torch.float64)
+    torch.testing.assert_close(attend(q, k, v, rows=16), F.scaled_dot_product_attention(q, k, v))

@@ -18,7 +18,11 @@ from tiny_checkpoints import NAMES, noise, save_checkpoint
 
 
 def load(tmp_path, *settings):
-    return Predictor(weights=save_checkpoint(tmp_path / "tiny.pth", *settings), threshold=0)
+    return Predictor(
+        weights=save_checkpoint(tmp_path / "tiny.pth", *settings),
+        overrides=["test.fuse=False"],
+        threshold=0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,7 @@ def load(tmp_path, *settings):
         (["adamixer/r50_1x"], 1, 2),
         (["adamixer/r50_1x", "model.decoder.shared=True", "model.decoder.stages=3"], 1, 3),
         (["adamixer/r18_quick"], 1, 2),
+        (["adamixer/quick"], 1, 2),
         (["adamixer/r50_graph_1x"], 2, 2),
         (["detr/r50_cooccurrence"], 2, 2),
     ],

@@ -29,7 +29,7 @@ def area(boxes: Tensor) -> Tensor:
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
     # Edge by edge: PyTorch is several times slower over a last axis of two.
-    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = (x.movedim(-1, 0).contiguous() for x in (a, b))
+    ax0, ay0, ax1, ay1, bx0, by0, bx1, by1 = (e.contiguous() for x in (a, b) for e in x.unbind(-1))
     width = (torch.minimum(ax1, bx1) - torch.maximum(ax0, bx0)).clamp(min=0)
     return width * (torch.minimum(ay1, by1) - torch.maximum(ay0, by0)).clamp(min=0)
 

@@ -10,6 +10,7 @@ Every setting is in configs/common/. torchrun works too, in place of --num-gpus.
 
 import argparse
 import functools
+from pathlib import Path
 
 import torch
 from detectron2.utils import comm
@@ -78,7 +79,7 @@ def _weights_to_score(args: argparse.Namespace) -> str | None:
     if args.resume or not train.init_checkpoint:
         latest = folder.latest_weights()
         return str(latest or folder.final) if latest or args.resume else None
-    if train.init_checkpoint == folder.started_from():
+    if train.init_checkpoint == folder.recorded("train", "init_checkpoint"):
         raise UserError(
             f"The run in {folder.path} started from {train.init_checkpoint}. Add --resume to score "
             "the run's own weights, or give another train.output_dir to score the starting ones."
@@ -86,12 +87,22 @@ def _weights_to_score(args: argparse.Namespace) -> str | None:
     return train.init_checkpoint
 
 
+def _training_config(args: argparse.Namespace) -> DictConfig:
+    cfg = get_config(args.config_file, args.overrides)
+    folder = RunFolder(cfg.train.output_dir)
+    # r18_quick had another recipe in release 0.1.0, and a run that began with that keeps it.
+    began_with_adamw = args.resume and "AdamW" in str(folder.recorded("optimizer", "_target_"))
+    if began_with_adamw and Path(args.config_file).stem == "r18_quick":
+        return get_config(folder.config, [f"train.output_dir={folder.path}", *args.overrides])
+    return cfg
+
+
 def _work(args: argparse.Namespace) -> None:
     if args.eval_only:
         weights = _weights_to_score(args)
         cfg, checkpoint = config_and_weights(args.config_file, weights, args.overrides)
     else:
-        cfg = get_config(args.config_file, args.overrides)
+        cfg = _training_config(args)
     if under_torchrun():
         join_torchrun(choose_device(cfg.train.device))
     if comm.get_world_size() > 1:

@@ -2,10 +2,10 @@
 
 import math
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
-from .building import leaves, plain
+from .building import build, leaves, plain
 from .links import LENGTHS
 from .overrides import unknown_key
 from .settings import SETTINGS, kind_of
@@ -50,6 +50,12 @@ def check_config(cfg: DictConfig) -> None:
         if target and key.startswith("model") and not target.startswith("adamixer."):
             foreign.append(f"{key}.")
 
+    for name in ("lr_multiplier", "data.augmentations"):  # quick to build, and others' classes
+        try:
+            if None not in (cfg.test.min_size, cfg.test.max_size) or name == "lr_multiplier":
+                build(OmegaConf.select(cfg, name))
+        except (AssertionError, TypeError, ValueError) as error:
+            raise UserError(f"{name} cannot be built: {error or 'an argument is wrong'}") from error
     if all(cfg.train[key] is None for key in LENGTHS):
         raise UserError(f"Give the run's length as one of train.{', train.'.join(LENGTHS)}.")
     if cfg.train.patience and not (cfg.train.evaluations or cfg.train.eval_period):

@@ -171,7 +171,7 @@ SETTINGS: dict[str, tuple[Kind, May]] = {
     **{
         f"model.*.{name}": (kind, FIXED)
         for kind, names in [
-            (WIDTH, "dim hidden count neighbours"),
+            (WIDTH, "dim hidden count neighbours num_queries"),
             (whole(1, 1024), "heads groups in_points out_points positives"),
             (whole(1, 100), "stages layers levels"),
             (SHARE, "alpha least_iou threshold"),

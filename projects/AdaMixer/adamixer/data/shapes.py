@@ -1,7 +1,6 @@
 """Generated scenes of coloured shapes, as a COCO dataset."""
 
 import json
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -13,21 +12,15 @@ Scene = tuple[np.ndarray, list[tuple[int, list[int]]]]  # an image; each object'
 
 
 def write_shapes(root: Path, counts: dict[str, int], size: int = 160, seed: int = 0) -> None:
-    rng = np.random.default_rng(seed)
-    write_scenes(root, counts, CLASSES, lambda: _scene(rng, size))
-
-
-def write_scenes(
-    root: Path, counts: dict[str, int], classes: Sequence[str], draw: Callable[[], Scene]
-) -> None:
     """Write `root/SPLIT/` with images and `_annotations.coco.json`, for each split in `counts`."""
-    categories = [{"id": index + 1, "name": name} for index, name in enumerate(classes)]
+    rng = np.random.default_rng(seed)
+    categories = [{"id": index + 1, "name": name} for index, name in enumerate(CLASSES)]
     for split, count in counts.items():
         (root / split).mkdir(parents=True, exist_ok=True)
         images: list[dict] = []
         annotations: list[dict] = []
         for image_id in range(1, count + 1):
-            image, objects = draw()
+            image, objects = _scene(rng, size)
             height, width = image.shape[:2]
             name = f"{split}_{image_id:04d}.png"
             (root / split / name).write_bytes(cv2.imencode(".png", image)[1].tobytes())

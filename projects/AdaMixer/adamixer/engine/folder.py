@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 from omegaconf import DictConfig
@@ -37,11 +38,11 @@ class RunFolder:
     def holds_run(self) -> bool:
         return bool(self.checkpoints() or any(self.path.glob("model_*.pth")))
 
-    def started_from(self) -> str | None:
-        """The `train.init_checkpoint` of the run here, if there is one."""
+    def recorded(self, section: str, name: str) -> Any:
+        """A setting of the run here, if there is one."""
         if not (self.holds_run() and self.config.exists()):
             return None
-        return yaml.safe_load(self.config.read_bytes())["train"]["init_checkpoint"]
+        return yaml.safe_load(self.config.read_bytes())[section].get(name)
 
     def create(self) -> None:
         try:

@@ -95,7 +95,7 @@ class Evaluation:
         logger.info(
             f"{line or 'No AP, only detections,'}  on {len(self.data.val)} images at {size}"
         )
-        _log_weakest(self.scores)
+        log_weakest(self.scores)
         for evaluator in self.evaluators:
             if isinstance(evaluator, DetectionEvaluator) and self.scores:
                 self.matches = Matches.from_cocoeval(evaluator.scored)
@@ -103,7 +103,7 @@ class Evaluation:
         return self.scores
 
 
-def _log_weakest(scores: dict[str, float]) -> None:
+def log_weakest(scores: dict[str, float]) -> None:
     classes = sorted((ap, key[3:]) for key, ap in scores.items() if key.startswith("AP-"))
     if missed := [name for ap, name in classes if ap < 0.05]:
         logger.warning(f"At AP 0.0: {', '.join(missed)}")

@@ -29,10 +29,10 @@ class Denoising:
         targets: list[Instances],
         counts: list[int],
     ) -> dict[str, Tensor]:
-        boxes = torch.stack([self.jittered(target) for target in targets])
-        boxes = boxes.to(queries.boxes.device, non_blocking=True)
+        device = queries.boxes.device
+        boxes = torch.stack([self.jittered(t).to(device, non_blocking=True) for t in targets])
         nearest = iou(boxes[:, :, None], queries.boxes[:, None]).argmax(2)
-        index = torch.arange(len(boxes), device=boxes.device)[:, None], nearest
+        index = torch.arange(len(boxes), device=device)[:, None], nearest
         logits = None if queries.logits is None else queries.logits[index]
         noisy = Queries(queries.embeddings[index], boxes, logits)
         losses = self.loss(decoder, features, noisy, targets, counts)
@@ -40,7 +40,7 @@ class Denoising:
 
     def jittered(self, target: Instances) -> Tensor:
         """[count, 4]: each object in turn. With no objects any box will do, as it gets no loss."""
-        truth = target.gt_boxes.tensor.cpu() if len(target) else torch.tensor([[0.0, 0, 8, 8]])
+        truth = target.gt_boxes.tensor if len(target) else torch.tensor([[0.0, 0, 8, 8]])
         boxes = truth[torch.randperm(len(truth))[torch.arange(self.count) % len(truth)]]
         sides = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        return boxes + sides * self.jitter * (2 * torch.rand(self.count, 4) - 1)
+        return boxes + sides * self.jitter * (2 * torch.rand_like(boxes) - 1)

@@ -37,11 +37,11 @@ class ConstantBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[B, L, width] -> [B, L, width]."""
         q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.project(_attend(q, k, v).transpose(1, 2).flatten(2))
+        x = x + self.project(attend(q, k, v).transpose(1, 2).flatten(2))
         return x.add_(self.contract(self.expand(self.norm2(x))))
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, rows: int = 1600) -> Tensor:
+def attend(q: Tensor, k: Tensor, v: Tensor, rows: int = 1600) -> Tensor:
     """[B, heads, L, C] each -> the same shape."""
     if q.device.type != "cpu" or q.dtype == torch.float32:
         return nn.functional.scaled_dot_product_attention(q, k, v)

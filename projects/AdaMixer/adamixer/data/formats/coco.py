@@ -115,6 +115,8 @@ def read(
 
 def _parse(path: str) -> dict:
     content = read_json(path, MAX_JSON_BYTES, _without_mask)
+    if isinstance(content, dict) and content.keys() <= {"info", "licenses", "images", "categories"}:
+        content["annotations"] = []  # as in COCO's test splits, and not a mistyped name
     for key in ("images", "annotations", "categories"):
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
             raise UserError(f'{path}: a COCO file needs a list named "{key}"')

@@ -26,15 +26,17 @@ class AdaptiveMixing(nn.Module):
         adaptive: bool,
     ) -> None:
         super().__init__()
-        if not order or set(order) - {"channel", "spatial"}:
+        if not order:
             raise UserError(f"Mixing is a list of 'channel' and 'spatial', not {order}.")
         channels, points = dim // groups, in_points
         self.groups = groups
         self.steps: list[tuple[str, tuple[int, int]]] = []
+        self.mixed_shapes = []  # as constants, which an export needs
         for kind in order:
             shape = (channels, channels) if kind == "channel" else (out_points, points)
             points = points if kind == "channel" else out_points
             self.steps.append((kind, shape))
+            self.mixed_shapes.append((points, channels))
         self.sizes = [rows * columns for _, (rows, columns) in self.steps]
 
         self.generator = nn.Linear(dim, groups * sum(self.sizes))
@@ -44,8 +46,9 @@ class AdaptiveMixing(nn.Module):
     def forward(self, content: Tensor, x: Tensor) -> Tensor:
         """[B, N, D] and samples [B, N, G, P, C] -> [B, N, D]."""
         generated = self.generator(content).unflatten(-1, (self.groups, -1))
-        for (kind, shape), flat in zip(self.steps, generated.split(self.sizes, -1)):
+        matrices = generated.split(self.sizes, -1)
+        for (kind, shape), flat, mixed in zip(self.steps, matrices, self.mixed_shapes):
             matrix = flat.unflatten(-1, shape)  # Eq. 7 and 9
             x = x @ matrix if kind == "channel" else matrix @ x
-            x = F.layer_norm(x, x.shape[-2:]).relu_()  # Eq. 8 and 10
+            x = F.layer_norm(x, mixed).relu_()  # Eq. 8 and 10
         return self.output(x.flatten(2))

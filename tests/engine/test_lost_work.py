@@ -1,0 +1,141 @@
+"""Whatever stops or follows a run, its work is kept and the right weights are used."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from adamixer import Predictor
+from adamixer.engine.trainer import Trainer
+from support import GOOD_AP, MEMORISING, TINY_ADAMIXER, score, tiny_settings, train, weights
+
+
+@pytest.fixture
+def data(shapes, tmp_path):
+    return shutil.copytree(shapes, tmp_path / "data")
+
+
+def after_step(monkeypatch, number, action):
+    real_step = Trainer.run_step
+
+    def run_step(trainer):
+        if trainer.steps == number:
+            action()
+        real_step(trainer)
+
+    monkeypatch.setattr(Trainer, "run_step", run_step)
+
+
+def test_a_lost_training_image_saves_and_stops(data, shapes, tmp_path, monkeypatch):
+    settings = [*tiny_settings(data, tmp_path / "run"), "train.max_iter=8"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="train_000"):
+        after_step(patch, 2, lambda: shutil.rmtree(data / "train"))
+        train(*settings)
+    assert (tmp_path / "run/checkpoint_000000002.pth").exists()
+    shutil.copytree(shapes / "train", data / "train")
+    train(*settings, "--resume")
+    train(*settings, f"train.output_dir={tmp_path / 'whole'}")
+    resumed, whole = (weights(tmp_path / name / "model_final.pth") for name in ("run", "whole"))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_any_error_saves(tiny, tmp_path, monkeypatch):
+    after_step(monkeypatch, 3, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(*tiny)
+    assert (tmp_path / "run/checkpoint_000000003.pth").exists()
+
+
+def test_a_lost_validation_image_leaves_a_usable_model(data, tmp_path, monkeypatch):
+    settings = [*tiny_settings(data, tmp_path / "run"), "train.max_iter=4", "train.evaluations=2"]
+    lost = data / "valid/valid_0002.png"
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"usable.*valid_0002"):
+        after_step(patch, 1, lost.unlink)
+        train(*settings)
+    predictor = Predictor(weights=tmp_path / "run/model_final.pth", threshold=0)
+    assert len(predictor(data / "valid/valid_0001.png")) == 10
+
+    labels = data / "valid/_annotations.coco.json"
+    content = json.loads(labels.read_text())
+    content["images"] = [each for each in content["images"] if each["id"] != 2]
+    content["annotations"] = [each for each in content["annotations"] if each["image_id"] != 2]
+    labels.write_text(json.dumps(content))
+    train(*settings, "--resume")
+    log = (tmp_path / "run/log.txt").read_text()
+    assert "length is used up" in log and "on 2 images" in log
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tiny, tmp_path):
+    settings = [*tiny, "train.max_iter=4", "train.checkpoint_period=2"]
+    train(*settings)
+    expected, latest = (
+        weights(tmp_path / "run/model_final.pth"),
+        tmp_path / "run/checkpoint_000000004.pth",
+    )
+    latest.write_bytes(latest.read_bytes()[:9999])
+    train(*settings, "--resume")
+    assert "Going back to checkpoint_000000002.pth" in (tmp_path / "run/log.txt").read_text()
+    torch.testing.assert_close(weights(latest), expected, rtol=0, atol=0)
+
+
+def test_eval_only_scores_the_latest_weights(tiny, tmp_path, monkeypatch):
+    train(*tiny, "train.max_iter=2")
+    train(*tiny, "--eval-only")
+    after_step(monkeypatch, 3, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(*tiny, "train.max_iter=9", "--resume")
+    train(*tiny, "--eval-only")
+    lines = (tmp_path / "run/log.txt").read_text().splitlines()
+    scored = [line.rpartition("/")[2] for line in lines if "Scoring" in line]
+    assert scored == ["model_final.pth.", "checkpoint_000000003.pth."]
+
+
+def test_fine_tuning_never_loses_the_starting_weights(tiny, trained, tmp_path):
+    start = f"train.init_checkpoint={trained / 'model_final.pth'}"
+    train(*tiny, *MEMORISING, start, "optimizer.lr=0.1", "train.max_iter=4", "train.evaluations=1")
+    best = torch.load(tmp_path / "run/model_best.pth")
+    assert best["score"] == pytest.approx(score(trained)) and best["score"] > GOOD_AP
+    assert score(tmp_path / "run") < GOOD_AP
+    torch.testing.assert_close(best["model"], weights(trained / "model_final.pth"), rtol=0, atol=0)
+
+
+def test_a_quick_recipe_is_gentle_with_trained_weights(shapes, tmp_path):
+    def run(name, *more):
+        places = [f"data.root={shapes}", f"train.output_dir={tmp_path / name}"]
+        own = ["data.train=valid", "data.val=valid", "train.backbone_weights=random"]
+        train("--config-file=adamixer/r18_quick", *TINY_ADAMIXER, *places, *own, *more)
+        return score(tmp_path / name)
+
+    before = run("first", "train.max_iter=60", "test.min_size=64", "train.evaluations=1")
+    after = run(
+        "second", "train.max_iter=4", f"train.init_checkpoint={tmp_path}/first/model_final.pth"
+    )
+    assert before > GOOD_AP and after > before - 3
+
+
+def test_a_flat_folder_is_scored_whole_unless_it_was_trained_on(shapes, short_run, tmp_path):
+    shutil.copytree(shapes / "train", tmp_path / "seen")
+    shutil.copytree(shapes / "valid", tmp_path / "unseen")
+    for name, images in (("unseen", 3), ("seen", 2)):
+        places = [f"data.root={tmp_path / name}", f"train.output_dir={tmp_path / 'run'}"]
+        train("--eval-only", *places, f"train.init_checkpoint={short_run / 'model_final.pth'}")
+        assert f"on {images} images" in (tmp_path / "run/log.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("config", "override", "message"),
+    [
+        ("adamixer/r50_plus", "model.objective.proposals=None", "dense head"),
+        ("adamixer/r50_1x", "model.objective.auxiliary=False", "earlier stages"),
+    ],
+)
+def test_a_part_that_would_never_learn_is_refused(shapes, tmp_path, config, override, message):
+    with pytest.raises(SystemExit, match=message):
+        train(*tiny_settings(shapes, tmp_path, config), override)
+
+
+def test_the_exif_variable_is_recorded(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("ADAMIXER_EXIF", "stored")
+    train(*tiny, "train.max_iter=1")
+    assert "exif: stored" in (tmp_path / "run/config.yaml").read_text()
