@@ -6,8 +6,8 @@ from peer import FasterRCNN
 from adamixer import get_config
 
 cfg = get_config("adamixer/r18_quick")
-cfg.train.lr_factors = {"backbone": 0.15}
-cfg.train.base_lr = 1e-3
+cfg.train.lr_factors = {"backbone": 0.07}
+cfg.train.base_lr = 3e-3
 cfg.model = L(FasterRCNN)(
     backbone=cfg.model.backbone,
     classification=cfg.model.classification,  # only holds the number of classes

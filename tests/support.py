@@ -47,7 +47,14 @@ def score(folder):
 
 def quick_settings(data, output):
     places = [f"data.root={data}", f"train.output_dir={output}", "test.min_size=64"]
-    return [*TINY_QUICK, *places, "train.device=cpu", "train.precision=fp32", "train.evaluations=0"]
+    return [
+        *TINY_QUICK,
+        *places,
+        "model.frozen=[backbone]",
+        "train.device=cpu",
+        "train.precision=fp32",
+        "train.evaluations=0",
+    ]
 
 
 def tiny_overrides(config):

@@ -72,5 +72,10 @@ def test_two_gpus_reach_the_weights_of_one(tiny, tmp_path):
 
 
 def test_the_quick_recipe_trains_its_backbone(shapes, tmp_path):
-    train(*quick_settings(shapes, tmp_path), "train.device=cuda", "train.max_iter=4")
+    train(
+        *quick_settings(shapes, tmp_path),
+        "train.device=cuda",
+        "train.max_iter=4",
+        "model.frozen=None",
+    )
     assert "model.frozen=[]" in (tmp_path / "log.txt").read_text()

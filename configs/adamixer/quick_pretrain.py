@@ -12,6 +12,7 @@ model.frozen = ["backbone"]
 test.update(min_size=384, max_size=576)
 
 # Colour and which way is up differ most between photos and microscopes, drones or infrared.
+data.augmentations[1].prob = 0.5
 data.augmentations[2].most = 1.4
 data.augmentations += [
     L(T.RandomFlip)(prob=0.1, horizontal=False, vertical=True),

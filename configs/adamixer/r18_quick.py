@@ -22,7 +22,7 @@ test.update(min_size=None, max_size=None)
 
 data.augmentations = [
     L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),
-    L(T.RandomFlip)(prob=0.5),
+    L(T.RandomFlip)(prob=None),
     L(RandomZoom)(most=1.25),
 ]
 

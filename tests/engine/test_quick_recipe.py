@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from adamixer import Predictor, get_config
+from adamixer.assembly import blank_model
 from adamixer.data import mapper
 from adamixer.data.zoom import RandomZoom
 from adamixer.engine.derived import derive_settings
-from support import TINY_ADAMIXER, train
+from support import TINY_ADAMIXER, TINY_DETR, train
 
 QUICK = "adamixer/r18_quick"
 
@@ -101,3 +102,25 @@ def test_zoom_keeps_boxes_on_their_objects_and_never_grows_an_image(height, widt
     size = np.array(zoomed.image.shape[1::-1])
     assert zoomed.boxes[0].clip(0, np.tile(size, 2)) == pytest.approx(seen, abs=0.6)
     assert (size <= (width, height)).all()
+
+
+@pytest.mark.parametrize(
+    ("names", "mirrored"),
+    [
+        (["cat", "copyright", "cleft"], True),
+        (["0", "1"], True),
+        (["stop", "turn_left"], False),
+        (["RightHand"], False),
+        (list("0123456789"), False),
+    ],
+)
+def test_images_are_not_mirrored_where_that_would_change_a_class(names, mirrored):
+    cfg = get_config(QUICK)
+    derive_settings(cfg, [record(640, 480, (1, 100))], names)
+    assert cfg.data.augmentations[1].prob == 0.5 * mirrored
+
+
+def test_no_part_of_a_random_backbone_is_frozen():
+    cfg = get_config("detr/r50_imagenet", ["train.backbone_weights=random", *TINY_DETR])
+    derive_settings(cfg, [record(640, 480, (1, 100))])
+    assert all(parameter.requires_grad for parameter in blank_model(cfg).backbone.parameters())

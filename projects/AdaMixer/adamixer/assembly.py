@@ -1,7 +1,6 @@
 """From a config and weights to a model that is ready to predict or to train."""
 
 import copy
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,8 +18,6 @@ from .config.resolving import Source, get_config, require_same_model, resolve, t
 from .errors import UserError
 from .modeling import DetailedViT, Detector, TimmBackbone
 from .tensors import load_exactly, read_file, weights_in
-
-logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -94,13 +91,8 @@ def starting_model(cfg: DictConfig, class_names: list[str], start: Checkpoint | 
         load_weights(model, start, cfg.train.new_modules, class_names)
         return model
     model, source = build(cfg.model), cfg.train.backbone_weights
-    if source == "random":
-        if not all(parameter.requires_grad for parameter in model.backbone.parameters()):
-            logger.warning(
-                "Frozen layers of a random backbone stay random. To train from scratch, set "
-                "model.backbone.freeze_stem=False model.backbone.batch_norm=train."
-            )
-    elif not isinstance(model.backbone, TimmBackbone | DetailedViT):  # those load their own
+    loads_its_own = isinstance(model.backbone, TimmBackbone | DetailedViT)
+    if source != "random" and not loads_its_own:
         if not (file := Path(source)).is_file():
             raise UserError(
                 f"The hub has no weights for {type(model.backbone).__name__}. Set "

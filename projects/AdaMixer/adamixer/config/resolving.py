@@ -8,7 +8,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from detectron2.config import LazyCall as L
 from omegaconf import DictConfig, OmegaConf
@@ -24,7 +24,7 @@ from .settings import DERIVED, May, may
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | dict[str, Any] | DictConfig
+Source: TypeAlias = str | os.PathLike[str] | dict[str, Any] | DictConfig
 SIZES = ("test.min_size", "test.max_size")
 _TAKES_SHAPES = ("ChannelMapper", "DetrEncoder", "TokenPyramid", "ProbedDecoder")
 _TAKES_WEIGHTS = ("TimmBackbone", "DetailedViT")

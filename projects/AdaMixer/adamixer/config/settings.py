@@ -85,6 +85,7 @@ SETTINGS: dict[str, tuple[Kind, May]] = {
     ),
     "data.augmentations.*.max_size": (whole(1, 2**63) | NONE, FIXED),
     "data.augmentations.*.crop_size": (list_of(number(0.01, 8192), 2), FIXED),
+    "data.augmentations.1.prob": (SHARE, DERIVE),  # the quick recipes' mirror
     "data.augmentations.*.prob": (SHARE, FIXED),
     "data.augmentations.*.most": (number(1, 8), FIXED),
     "data.mapper": (CALL, FIXED),

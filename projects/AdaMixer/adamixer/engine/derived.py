@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from detectron2.structures import BoxMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from ..config.building import leaves
+from ..config.building import leaves, plain
 from ..config.checks import check_config
 from ..config.resolving import fill_in
 from ..data.loader import SAMPLE
@@ -24,12 +25,19 @@ QUERIES = (30, 900)
 
 
 def derive_settings(
-    cfg: DictConfig, records: list[dict], resumed: dict | None = None, start: dict | None = None
+    cfg: DictConfig,
+    records: list[dict],
+    class_names: Sequence[str] = (),
+    resumed: dict | None = None,
+    start: dict | None = None,
 ) -> None:
     """A `resumed` run's config keeps its choices, and `start`, a trained model's, its sizes."""
     kept = dict(leaves(resumed or {"test": (start or {}).get("test", {})}))
     budgeted = cfg.data.views is None or cfg.model.get("frozen", ()) is None
     budget = functools.cache(lambda: Budget.of(cfg, len(records)))
+    from_scratch = cfg.train.backbone_weights == "random" and not cfg.train.init_checkpoint
+    if from_scratch:
+        _thaw(cfg, kept)
 
     def min_size() -> int:
         side = affordable_side(records, budget().side) if budgeted else short_side(records)
@@ -37,7 +45,8 @@ def derive_settings(
 
     rules: dict[str, Callable[[], Any]] = {
         "model.queries.count": lambda: query_count(records),
-        "model.frozen": lambda: [] if budget().trains_backbone else ["backbone"],
+        "model.frozen": lambda: [] if from_scratch or budget().trains_backbone else ["backbone"],
+        "data.augmentations.1.prob": lambda: 0.0 if has_handedness(class_names) else 0.5,
         "test.min_size": min_size,
         "test.max_size": lambda: long_side(records, cfg.test.min_size),
         "data.views": lambda: _rounds(cfg, budget(), records)[0],
@@ -47,6 +56,23 @@ def derive_settings(
         kept.pop("test.max_size", None)
     fill_in(cfg, lambda key: kept[key] if key in kept else rules[key]())
     check_config(cfg)
+
+
+def _thaw(cfg: DictConfig, kept: dict[str, Any]) -> None:
+    """A frozen stem or norm is for pre-trained weights: a random one would stay random."""
+    for key, value in leaves({"model": {"backbone": plain(cfg.model.backbone)}}):
+        if key.endswith(".freeze_stem"):
+            OmegaConf.update(cfg, key, kept.get(key, False))
+        elif key.endswith(".batch_norm") and value == "frozen":
+            OmegaConf.update(cfg, key, kept.get(key, "frozen_statistics"))
+
+
+def has_handedness(class_names: Sequence[str]) -> bool:
+    """Whether a mirror would change a class: left and right, or mostly letters and digits."""
+    words = [re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name) for name in class_names]
+    sided = any(word.lower() in ("left", "right") for name in words for word in name)
+    characters = sum(len(name) == 1 and name.isascii() for name in class_names)
+    return sided or characters >= max(len(class_names) / 2, 10)
 
 
 def _rounds(cfg: DictConfig, budget: Budget, records: list[dict]) -> tuple[int, int]:
@@ -59,9 +85,10 @@ def _rounds(cfg: DictConfig, budget: Budget, records: list[dict]) -> tuple[int, 
 
 
 def query_count(records: list[dict]) -> int:
-    """Room for a crowded image's objects, and as many guesses again."""
-    crowded = np.quantile([len(record["annotations"]) for record in records], 0.99, method="higher")
-    return int(np.clip(10 * math.ceil(2 * crowded / 10), *QUERIES))
+    """Room for any image's objects, and for twice those of a crowded one."""
+    counts = [len(record["annotations"]) for record in records]
+    wanted = max(2 * np.quantile(counts, 0.99, method="higher"), *counts)
+    return int(np.clip(10 * math.ceil(wanted / 10), *QUERIES))
 
 
 def _aspects(records: list[dict]) -> np.ndarray:

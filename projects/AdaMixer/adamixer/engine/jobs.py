@@ -111,7 +111,9 @@ def _train(cfg: DictConfig, folder: RunFolder, resumed: Checkpoint | None) -> No
     # Weights that know these classes are worth keeping as they are, until training does better.
     known = set(data.class_names) & set(start.class_names or ()) if start else set()
     knows_all = len(known) == len(data.class_names)
-    derive_settings(cfg, records, earlier, start.config if start and known else None)
+    derive_settings(
+        cfg, records, data.class_names, earlier, start.config if start and known else None
+    )
     _warn_if_crowded(cfg, data)
     cfg.model.classification.num_classes = len(data.class_names)
     identity = run_identity(cfg, data)

@@ -110,7 +110,8 @@ class ConstantLinear(Packed):
         self.linear, self.scale, self.gelu = linear, scale, gelu
 
     def pack(self, x: Tensor) -> tuple[Tensor, Tensor | None, bool]:
-        weight, bias = self.linear.weight.detach(), self.linear.bias
+        weight: Tensor = self.linear.weight.detach()
+        bias: Tensor | None = self.linear.bias
         if self.scale is not None:
             weight, bias = weight * self.scale[:, None], None if bias is None else bias * self.scale
         dtype = _autocast_dtype(weight)

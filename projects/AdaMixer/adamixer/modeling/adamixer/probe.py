@@ -67,8 +67,8 @@ class Probe(nn.Module):
         mean, std = pooled.mean(0), pooled.std(0, correction=0)
         std = std + 0.1 * std.mean() + 1e-3  # a channel that is dead here may not be elsewhere
         weight, bias = self.classifier.weight, self.classifier.bias
-        bias += weight @ ((mean - self.mean) / self.std)  # so the objectness row means the same
-        weight *= std / self.std
+        bias.add_(weight @ ((mean - self.mean) / self.std))  # so the objectness row means the same
+        weight.mul_(std / self.std)
         self.mean.copy_(mean)
         self.std.copy_(std)
         if self.num_classes == 1:
