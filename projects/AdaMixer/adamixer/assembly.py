@@ -12,9 +12,9 @@ from detectron2.data import MetadataCatalog
 from omegaconf import DictConfig, OmegaConf
 
 from .checkpoints import Checkpoint, load_head, load_weights, read_checkpoint, trusted_config
-from .config import build
+from .config import build, differences
 from .config.reading import read_config
-from .config.resolving import Source, get_config, require_same_model, resolve, to_store
+from .config.resolving import Source, get_config, require_same_model, to_store
 from .errors import UserError
 from .modeling import DetailedViT, Detector, TimmBackbone
 from .tensors import load_exactly, read_file, weights_in
@@ -30,7 +30,8 @@ def config_and_weights(
         if not weights:
             raise UserError("Give a config, or a checkpoint that holds one.")
         checkpoint = read_checkpoint(weights)
-        return resolve(trusted_config(checkpoint), overrides, checkpoint.config), checkpoint
+        own = trusted_config(checkpoint)
+        return get_config(own, overrides, stored=own), checkpoint
 
     written, names = _in_our_shape(read_config(config))
     if weights is None:
@@ -42,7 +43,7 @@ def config_and_weights(
             "or as `weights` in predictor_config."
         )
     checkpoint = read_checkpoint(weights)
-    cfg = resolve(written, overrides, checkpoint.config)
+    cfg = get_config(written, overrides, stored=checkpoint.config)
     if checkpoint.class_names is not None:
         cfg.model.classification.num_classes = len(checkpoint.class_names)
     elif len(names) == cfg.model.classification.num_classes:
@@ -87,6 +88,14 @@ def trained_model(cfg: DictConfig, checkpoint: Checkpoint) -> Detector:
 def starting_model(cfg: DictConfig, class_names: list[str], start: Checkpoint | None) -> Detector:
     """With the weights that a new run starts from. `start` is `train.init_checkpoint`."""
     if start:
+        ours, theirs = (
+            c["model"].get("backbone") for c in (to_store(cfg), start.config or to_store(cfg))
+        )
+        if "_target_" in differences(ours, theirs):
+            raise UserError(
+                f"{start.source} has another backbone. Give the --config-file that it was trained "
+                "with, such as adamixer/r18_quick."
+            )
         model = blank_model(cfg)
         load_weights(model, start, cfg.train.new_modules, class_names)
         return model

@@ -60,6 +60,9 @@ def check_config(cfg: DictConfig) -> None:
         raise UserError(f"Give the run's length as one of train.{', train.'.join(LENGTHS)}.")
     if cfg.train.patience and not (cfg.train.evaluations or cfg.train.eval_period):
         raise UserError("train.patience needs evaluations, but train.evaluations is 0.")
+    for name in ("train", "test"):
+        if cfg[name].compile and not cfg[name].fuse:
+            raise UserError(f"{name}.compile needs {name}.fuse=True.")
     if (cfg.test.min_size or 0) > (cfg.test.max_size or math.inf):
         raise UserError(
             f"test.min_size, {cfg.test.min_size}, is above test.max_size, {cfg.test.max_size}."

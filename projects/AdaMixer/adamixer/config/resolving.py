@@ -7,7 +7,7 @@ comes from the training data.
 import logging
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from detectron2.config import LazyCall as L
@@ -20,29 +20,29 @@ from .building import differences, leaves, plain
 from .checks import check_config, drop_spare_sections
 from .overrides import apply_overrides, overridden
 from .reading import SHIPPED, as_config, read_config
-from .settings import DERIVED, May, may
+from .settings import DERIVED, May, kind_of, may
 
 logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | dict[str, Any] | DictConfig
 SIZES = ("test.min_size", "test.max_size")
-_TAKES_SHAPES = ("ChannelMapper", "DetrEncoder", "TokenPyramid", "ProbedDecoder")
-_TAKES_WEIGHTS = ("TimmBackbone", "DetailedViT")
+# Arguments that checkpoints leave out: they follow the backbone, or name a file.
+_SHAPES = {"input_shape": L(modeling.output_shape)(backbone="${model.backbone}")}
+_WEIGHTS = {"weights": "${train.backbone_weights}"}
+_LINKED = dict.fromkeys(["ChannelMapper", "DetrEncoder", "TokenPyramid", "ProbedDecoder"], _SHAPES)
+_LINKED |= dict.fromkeys(["TimmBackbone", "DetailedViT"], _WEIGHTS)
 
 
-def get_config(config: Source, overrides: Sequence[str] = ()) -> DictConfig:
+def get_config(
+    config: Source, overrides: Sequence[str] = (), *, stored: dict[str, Any] | None = None
+) -> DictConfig:
     """Load a config and apply `key=value` overrides.
 
-    `config` is a path, a name under `configs/` such as `adamixer/r50_1x`, or the sections of one
-    as a dict, which the defaults complete.
+    Args:
+        config: a path, a name under `configs/` such as `adamixer/r50_1x`, or the sections of one
+            as a dict, which the defaults complete.
+        stored: the config inside the checkpoint whose weights are about to be used.
     """
-    return resolve(config, overrides)
-
-
-def resolve(
-    config: Source, overrides: Sequence[str], stored: dict[str, Any] | None = None
-) -> DictConfig:
-    """`stored` is the config inside the checkpoint whose weights are about to be used."""
     defaults = read_config(SHIPPED / "common/defaults.py")
     if isinstance(config, dict):
         cfg = as_config({**OmegaConf.to_container(defaults), **config})
@@ -57,12 +57,7 @@ def resolve(
         if stored:
             _take_stored(cfg, defaults, stored)
         apply_overrides(cfg, overrides)
-        typed = overridden(overrides)
-        if (
-            stored
-            and typed & set(SIZES) == {"test.min_size"}
-            and isinstance(cfg.test.min_size, int)
-        ):
+        if stored and overridden(overrides) & set(SIZES) == {"test.min_size"}:
             _keep_aspect(cfg, stored["test"])
         check_config(cfg)
     except OmegaConfBaseException as error:
@@ -70,55 +65,53 @@ def resolve(
     return cfg
 
 
+def _our_parts(model: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """The key and arguments of each part that has some of `_LINKED`, and those."""
+    for key, part in list(leaves({"model": model})):
+        if isinstance(part, dict):
+            name = part.get("_target_", "").removeprefix(f"{modeling.__name__}.")
+            if name in _LINKED:
+                yield key, part, _LINKED[name]
+
+
 def _complete(cfg: DictConfig, defaults: DictConfig) -> None:
     """Add what a stored config leaves out, and what came after the release that wrote it."""
     for section in ("train", "test", "data"):
-        for name, value in plain(defaults[section], resolve=False).items():
-            if name not in cfg[section].keys():  # noqa: SIM118, as `in` would resolve it
-                cfg[section][name] = value
-    for key, part in leaves({"model": plain(cfg.model, resolve=False)}):
-        target = part.get("_target_", "") if isinstance(part, dict) else ""
-        name = target.removeprefix(f"{modeling.__name__}.")
-        if name in _TAKES_SHAPES and "input_shape" not in part:
-            shapes = L(modeling.output_shape)(backbone="${model.backbone}")
-            OmegaConf.update(cfg, f"{key}.input_shape", shapes)
-        if name in _TAKES_WEIGHTS and "weights" not in part:
-            OmegaConf.update(cfg, f"{key}.weights", "${train.backbone_weights}")
+        own = OmegaConf.to_container(cfg[section])
+        missing = plain(defaults[section], resolve=False).items()
+        cfg[section].update({name: value for name, value in missing if name not in own})
+    for key, part, links in _our_parts(plain(cfg.model, resolve=False)):
+        for name in links.keys() - part.keys():
+            OmegaConf.update(cfg, f"{key}.{name}", links[name])
 
 
 def to_store(cfg: DictConfig) -> dict[str, Any]:
     """The `model` and `test` sections as plain values, without what `_complete` puts back."""
-
-    def trimmed(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        name = value.get("_target_", "").removeprefix(f"{modeling.__name__}.")
-        left_out = "input_shape" * (name in _TAKES_SHAPES) or "weights" * (name in _TAKES_WEIGHTS)
-        return {key: trimmed(item) for key, item in value.items() if key != left_out}
-
-    return {"model": trimmed(plain(cfg.model)), "test": plain(cfg.test)}
+    model = plain(cfg.model)
+    for _, part, links in _our_parts(model):
+        for name in links:
+            del part[name]
+    return {"model": model, "test": plain(cfg.test)}
 
 
 def _take_stored(cfg: DictConfig, defaults: DictConfig, stored: dict[str, Any]) -> None:
     """The weights were trained at the stored sizes. Other settings fill in a config's defaults."""
+    remembered = {*DERIVED, "model.pixel_mean", "model.pixel_std"}
+    remembered |= {f"test.{name}" for name in defaults.test}
     for key, value in leaves(stored):
-        tested = key.startswith("test.") and key.removeprefix("test.") in defaults.test
-        if not (tested or key in (*DERIVED, "model.pixel_mean", "model.pixel_std")):
-            continue
-        if "${" in str(value):
-            raise UserError(f"The checkpoint's {key} is not a plain value, so it is not opened.")
-        if key in SIZES or OmegaConf.select(cfg, key, default="absent") in (
-            None,
-            OmegaConf.select(defaults, key),
-        ):
-            OmegaConf.update(cfg, key, value, merge=False)
+        if key in remembered:
+            if "${" in str(value) or not kind_of(key).holds(value):
+                raise UserError(f"The checkpoint's {key} is not valid, so it is not opened.")
+            own = OmegaConf.select(cfg, key, default="absent")
+            if key in SIZES or own in (None, OmegaConf.select(defaults, key)):
+                OmegaConf.update(cfg, key, value, merge=False)
 
 
 def _keep_aspect(cfg: DictConfig, stored: dict[str, Any]) -> None:
-    """A larger short side takes the limit on the long one with it."""
-    growth = cfg.test.min_size / stored["min_size"]
-    if cfg.test.min_size > stored["max_size"] or (growth > 1 and stored["max_size"] < 1333):
-        cfg.test.max_size = math.ceil(growth * stored["max_size"])
+    """A small model's limit on the long side grows with its short side."""
+    short, long = cfg.test.min_size, stored["max_size"]
+    if isinstance(short, int) and short > stored["min_size"] and long < max(short, 1333):
+        cfg.test.max_size = math.ceil(long * short / stored["min_size"])
 
 
 def require_same_model(cfg: DictConfig, stored: dict[str, Any], source: str) -> None:

@@ -34,15 +34,14 @@ class Budget:
         backbone = blank_model(cfg).backbone.to(device).eval()
         values = sum(shape.channels / shape.stride**2 for shape in backbone.output_shape().values())
         by_steps = (train.max_iter or math.inf) * train.batch_size
-        images: float | None = min((train.epochs or math.inf) * dataset_size, by_steps)
-        encodings = (images or 0) * (HEAD_COST + 1 / REPEATS)
+        images = min((train.epochs or math.inf) * dataset_size, by_steps)
+        by_images, by_time = images * (HEAD_COST + 1 / REPEATS), math.inf
         if train.max_minutes:
             seconds = max(comm.all_gather(_time_encoding(backbone, device, precision)))
             by_time = comm.get_world_size() * 60 * train.max_minutes / seconds
-            if by_time < encodings:
-                encodings, images = by_time, None
         size = 4 if precision == "fp32" else 2
-        return cls(encodings, images, size * values, device.type == "cuda")
+        counted = images if by_images <= by_time else None
+        return cls(min(by_images, by_time), counted, size * values, device.type == "cuda")
 
     @property
     def trains_backbone(self) -> bool:
@@ -75,6 +74,6 @@ def _time_encoding(backbone: torch.nn.Module, device: torch.device, precision: s
     for _ in range(4):
         start = time.perf_counter()
         with autocast(precision, device):
-            [level.sum().item() for level in backbone(image).values()]
+            float(sum(level.sum() for level in backbone(image).values()))  # waits for a GPU
         times.append(time.perf_counter() - start)
     return min(times)

@@ -33,7 +33,9 @@ def fit_probe(
         for batch in batches:
             for x in batch:
                 source = encode([x])
-                objects = x["instances"][: max(MOST_BOXES // images, 1)]
+                own = x["instances"].gt_classes
+                rare_first = own.bincount()[own].argsort(stable=True)
+                objects = x["instances"][rare_first[: max(MOST_BOXES // images, 1)]]
                 boxes = objects.gt_boxes.tensor[None].to(source.sizes.device)
                 # Views of one image must be held out together.
                 image = zlib.crc32(str(x["image_id"]).encode())
