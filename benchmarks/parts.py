@@ -36,8 +36,8 @@ RUNS = {
     "no_pretraining": ["train.head_weights="],
     "no_probe": no_probe,
     "adamw": adamw,
+    "no_dropout": ["model.neck.dropout=0"],
     "one_stage": ["model.decoder.stages=1"],
-    "no_overlap_loss": ["model.objective.overlap=None"],
 }
 
 

@@ -19,7 +19,9 @@ model.backbone = L(DetailedViT)(
     blocks=[6, 9, 12],
     detail=model.backbone,
 )
-model.neck = L(TokenPyramid)(input_shape=model.neck.input_shape, dim="${model.decoder.dim}")
+model.neck = L(TokenPyramid)(
+    input_shape=model.neck.input_shape, dim="${model.decoder.dim}", dropout=0.2
+)
 model.queries.update(hidden=64, class_agnostic=True)
 model.decoder.update(_target_=ProbedDecoder, input_shape=model.neck.input_shape)
 model.decoder.update(dim=128, stages=2, heads=4, hidden=512, in_points=25, mixing=["channel"])

@@ -8,6 +8,7 @@ from adamixer.config import unless_set
 from .quick import data, lr_multiplier, model, optimizer, test, train
 
 model.queries.count = 60
+model.neck.dropout = 0.0
 model.frozen = ["backbone"]
 test.update(min_size=384, max_size=576)
 

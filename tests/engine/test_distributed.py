@@ -151,7 +151,12 @@ def test_two_processes_train_the_quick_model_as_one_does(shapes, tmp_path):
     def settings(name):
         return [*quick_settings(shapes, tmp_path / name), "train.max_iter=6", "data.views=8"]
 
-    alike = ["train.images_per_pass=2", "data.repeats=2", "optimizer.lr=1e-4"]
+    alike = [
+        "train.images_per_pass=2",
+        "data.repeats=2",
+        "model.neck.dropout=0",
+        "optimizer.lr=1e-4",
+    ]
     assert "2 x cpu" in finish(start(*settings("two"), *alike, "--num-gpus=2"))
     train(*settings("one"), *alike)
     two, one = (weights(tmp_path / name / "model_final.pth") for name in ("two", "one"))

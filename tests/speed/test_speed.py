@@ -28,8 +28,12 @@ CASES = [
     ("adamixer/r50_1x", ["model.backbone.name=seresnet18"], 0),
     ("adamixer/r50_1x", ["model.backbone.name=resnetblur18"], 5),
     ("adamixer/r50_1x", ["model.backbone.name=test_convnext"], 0),
-    ("adamixer/quick", ["model.frozen=[backbone]", "model.backbone.detail.name=resnet18"], 4),
-    ("adamixer/quick", ["model.backbone.detail.name=resnet18"], 4),
+    (
+        "adamixer/quick",
+        ["model.neck.dropout=0", "model.frozen=[backbone]", "model.backbone.detail.name=resnet18"],
+        4,
+    ),
+    ("adamixer/quick", ["model.neck.dropout=0", "model.backbone.detail.name=resnet18"], 4),
     ("detr/r50_graph", ["model.neck.dropout=0", "model.decoder.dropout=0"], 4),
 ]
 

@@ -29,10 +29,15 @@ class Residual(nn.Sequential):
 
 
 class TokenPyramid(nn.Module):
-    """Maps at strides 8, 16 and 32, from finer maps of detail and then tokens at stride 16."""
+    """Maps at strides 8, 16 and 32, from finer maps of detail and then tokens at stride 16.
 
-    def __init__(self, *, input_shape: Shapes, dim: int) -> None:
+    Args:
+        dropout: of whole channels of those maps, so that cached ones are not learned by heart.
+    """
+
+    def __init__(self, *, input_shape: Shapes, dim: int, dropout: float = 0.0) -> None:
         super().__init__()
+        self.dropout = nn.Dropout2d(dropout)
         *details, tokens = input_shape.values()
         if tokens.stride != 16 or not details or any(8 % each.stride for each in details):
             raise UserError("TokenPyramid takes maps at stride 8 or finer, and then one at 16.")
@@ -56,7 +61,7 @@ class TokenPyramid(nn.Module):
         self.fine = nn.Sequential(Residual(dim, dim // 2), ChannelNorm(dim))
 
     def forward(self, features: Features) -> Features:
-        *details, tokens = features.maps
+        *details, tokens = map(self.dropout, features.maps)
         x = self.tokens(tokens)
         coarse = self.coarse(x)
         middle = self.middle(x + F.interpolate(coarse, scale_factor=2.0))
