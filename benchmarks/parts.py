@@ -17,7 +17,8 @@ from adamixer.engine import jobs
 from adamixer.modeling import AdaMixerDecoder
 
 # About a minute's worth on two cores
-COMMON = ["train.max_iter=280", "data.views=224", "test.min_size=384", "train.evaluations=1"]
+COMMON = ["train.max_iter=336", "data.views=224", "test.min_size=384", "test.precision=bf16"]
+COMMON += ["train.evaluations=1"]
 
 
 def adamw(cfg) -> None:

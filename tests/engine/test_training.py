@@ -9,8 +9,10 @@ from detectron2.data.datasets import register_coco_instances
 
 from adamixer import devices
 from adamixer.config import get_config
+from adamixer.data.loader import worker_count
 from adamixer.engine.optimizer import build_optimizer
 from adamixer.engine.trainer import Trainer
+from adamixer.evaluation import loop
 from adamixer.evaluation.loop import Evaluation
 from adamixer.modeling import Detector
 from support import GOOD_AP, score, tiny_model, tiny_settings, train, weights
@@ -284,3 +286,24 @@ def test_a_split_that_was_made_is_recorded(shapes, tmp_path):
         split["val"]
         and len({*split["train"], *split["val"]}) == len(split["train"] + split["val"]) == 8
     )
+
+
+def test_lists_of_registered_names_are_merged(tiny, shapes, tmp_path):
+    for split in ("train", "valid"):
+        folder = shapes / split
+        register_coco_instances(f"part_{split}", {}, folder / "_annotations.coco.json", str(folder))
+    names = ["data.train=[part_train,part_valid]", "data.val=[part_valid]"]
+    train(*tiny, "data.root=", *names, "train.max_iter=1", "train.evaluations=1")
+    assert "parameters on 11 images" in (tmp_path / "run/log.txt").read_text()
+
+
+def test_evaluation_starts_the_workers_that_were_asked_for(tiny, monkeypatch):
+    asked, real = [], loop.build_detection_test_loader
+
+    def loader(*arguments, num_workers, **options):
+        asked.append(num_workers)
+        return real(*arguments, num_workers=0, **options)
+
+    monkeypatch.setattr(loop, "build_detection_test_loader", loader)
+    train(*tiny, "train.max_iter=1", "train.evaluations=1", "data.workers=1")
+    assert asked == [1] and worker_count(0, torch.device("cuda")) == 0
