@@ -97,6 +97,7 @@ def test_fine_tuning_never_loses_the_starting_weights(tiny, trained, tmp_path):
     best = torch.load(tmp_path / "run/model_best.pth")
     assert best["score"] == pytest.approx(score(trained)) and best["score"] > GOOD_AP
     assert score(tmp_path / "run") < GOOD_AP
+    assert all("total_loss" in line for line in (tmp_path / "run/metrics.json").open())
     torch.testing.assert_close(best["model"], weights(trained / "model_final.pth"), rtol=0, atol=0)
 
 

@@ -108,7 +108,8 @@ class Evaluate(HookBase):
             self.failure = error
             return
         named = {f"bbox/{name}": score for name, score in scores.items()}
-        trainer.storage.put_scalars(**named, smoothing_hint=False)
+        if trainer.steps:  # writers would take the starting score's entry for the first step's
+            trainer.storage.put_scalars(**named, smoothing_hint=False)
         score = float(scores.get("AP", 0))
         on_main(lambda: self.folder.save_if_best(replace(self.scored(), score=score)))
 
