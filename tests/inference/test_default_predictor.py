@@ -57,8 +57,8 @@ def test_the_score_threshold(short_run, image):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("model.decoder.heads=4", "short_run with model.decoder.heads=2"),
-        ("model.decoder.sinusoid=False", "short_run with model.decoder.sinusoid=True"),
+        ("model.decoder.heads=4", "trained with model.decoder.heads=2"),
+        ("model.decoder.sinusoid=False", "trained with model.decoder.sinusoid=True"),
     ],
 )
 def test_a_config_for_another_model_is_refused(short_run, override, message):
