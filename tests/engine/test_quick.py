@@ -45,7 +45,7 @@ def test_more_time_buys_more_and_the_cache_keeps_to_its_cap(images, monkeypatch)
     sizes, frozen = zip(*plans)
     assert (
         list(sizes) == sorted(sizes)
-        and len(set(sizes)) > 3
+        and sizes[0] == (448 if images == 10 else 320) < sizes[-1]
         and frozen == (["backbone"],) * 4 + ([],)
     )
     assert budget.Budget(700, None, 21, on_gpu=True).trains_backbone

@@ -15,6 +15,7 @@ from ..speed import fuse_backbone
 STANDARD_SIDE = 448
 HEAD_COST = 0.55  # of training the head on an image, against encoding it
 REPEATS = 6  # of each view, where that ends the run
+ENOUGH_VIEWS = 5  # of each image
 FULL_TRAINING = 150_000  # the encodings from which a CPU trains the backbone too: some hours
 CACHE_SLACK = 0.9  # views differ in size
 
@@ -47,10 +48,12 @@ class Budget:
     def trains_backbone(self) -> bool:
         return self.on_gpu or self.encodings >= FULL_TRAINING
 
-    @property
-    def side(self) -> float:
+    def side(self, dataset_size: int) -> float:
         """Of the largest square image worth its time. It doubles with 32 times the budget."""
-        return min(max(STANDARD_SIDE * (self.encodings / 2000) ** 0.2, 320), 800)
+        by_time = STANDARD_SIDE * (self.encodings / 2000) ** 0.2
+        # A few images are soon learned by heart, so their time is better spent on pixels.
+        area = self.encodings / (ENOUGH_VIEWS * dataset_size * (1 + REPEATS * HEAD_COST))
+        return min(max(by_time, min(STANDARD_SIDE * area**0.5, 512), 320), 800)
 
     def views(self, pixels: float, cache_bytes: float) -> tuple[int, int]:
         """How many views of this size a round has, and how often it shows each."""

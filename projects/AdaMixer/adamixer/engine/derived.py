@@ -40,7 +40,11 @@ def derive_settings(
         _thaw(cfg, kept)
 
     def min_size() -> int:
-        side = affordable_side(records, budget().side) if budgeted else short_side(records)
+        side = (
+            affordable_side(records, budget().side(len(records)))
+            if budgeted
+            else short_side(records)
+        )
         return min(side, cfg.test.max_size or side)
 
     rules: dict[str, Callable[[], Any]] = {
