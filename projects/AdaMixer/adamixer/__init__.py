@@ -1,10 +1,10 @@
 """AdaMixer and two-pass DETR for Detectron2."""
 
-import importlib
 import importlib.util
 import sys
 from pathlib import Path
-from typing import Any
+
+from .lazy import on_first_use
 
 _IS_COMMAND = bool(sys.argv) and Path(sys.argv[0]).stem in ("adamixer", "train_net")
 
@@ -20,19 +20,13 @@ if importlib.util.find_spec("detectron2") is None:
     raise ModuleNotFoundError(_ADVICE, name="detectron2")
 
 _HOMES = {
-    "Predictor": "inference.predictor",
-    "get_config": "config",
-    "predictor_config": "inference.default_predictor",
-    "register_dataset": "data",
+    "Predictor": ".inference.predictor",
+    "get_config": ".config",
+    "predictor_config": ".inference.default_predictor",
+    "register_dataset": ".data",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
+__getattr__ = on_first_use(__name__, _HOMES)
 
 # This registers the meta-architecture that `predictor_config` names. Commands import only what they
 # use, so that `adamixer --help` does not wait for PyTorch.

@@ -1,4 +1,4 @@
-"""One module for each `adamixer` command, with `add_arguments(parser)` and `run(args)`."""
+"""One module for each `adamixer` command, with `run(args)`."""
 
 import os
 import signal

@@ -1,8 +1,4 @@
-"""Check a dataset, and exit with 0 if it can be trained on.
-
-Reads COCO, Pascal VOC, YOLO, labelme and CVAT labels. Shows the splits, the classes and their box
-sizes, and the first files with each problem. Whatever does not fit the screen goes in a file.
-"""
+"""`adamixer check-data`: a dataset's splits, classes and problems."""
 
 import argparse
 import os
@@ -18,34 +14,11 @@ from ..atomic import replacing
 from ..data import allow_large_images
 from ..data.dataset import Dataset, load
 from ..data.discovery import find_source
-from ..data.orientation import ORIENTATIONS
 from ..data.report import describe
 from ..errors import UserError
 from ..visualize.dataset import draw_dataset
 
 _ROWS, _KINDS, _PROBLEM_LINES = 20, 10, 25  # on the screen: of a table, and of notes or errors
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset's folder")
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="DIR",
-        help="write the full report here, and draw sample labels and the classes' statistics",
-    )
-    for name, purpose in (("train", "training"), ("val", "validation")):
-        parser.add_argument(
-            f"--{name}",
-            action="append",
-            metavar="SPLIT",
-            help=f"the {purpose} split (default: found); repeat it to merge several",
-        )
-    parser.add_argument(
-        "--exif",
-        choices=ORIENTATIONS,
-        help="how photos with an EXIF rotation were labelled (default: told from the labels)",
-    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,8 +1,4 @@
-"""Compare two sets of detections on the same images.
-
-Prints AP and APs for each, the second's minus the first's, and a 95% interval from a paired
-bootstrap. The interval covers the choice of images, not of training seeds.
-"""
+"""`adamixer compare`: two sets of detections, with a paired bootstrap interval."""
 
 import argparse
 import json
@@ -13,23 +9,12 @@ from pathlib import Path
 from pycocotools.coco import COCO
 
 from ..atomic import write_json
-from ..data import prepare_data
+from ..data.catalog import prepare_data
 from ..errors import UserError
 from ..evaluation.bootstrap import compare
 from ..evaluation.evaluator import ground_truth
 
 RESULTS = "coco_instances_results.json"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("first", type=Path, help=f"a COCO results file, or an output folder with {RESULTS}")
-    add("second", type=Path, help="another, for the same images")
-    add("--root", help="the dataset's folder, as data.root (default: a registered dataset)")
-    add("--val", help="the split or registered dataset, as data.val")
-    add("--resamples", type=int, default=1000, help="(default: %(default)s)")
-    add("--max-detections", type=int, default=100, help="in an image (default: %(default)s)")
-    add("--output", type=Path, help="a JSON file to write the figures to")
 
 
 def run(args: argparse.Namespace) -> int:

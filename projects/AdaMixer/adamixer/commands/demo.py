@@ -1,4 +1,4 @@
-"""Train the quick AdaMixer on generated shapes, score it on others, and draw what it finds."""
+"""`adamixer demo`: a first run, on generated shapes."""
 
 import argparse
 import json
@@ -17,11 +17,6 @@ IMAGES = {"train": 1000, "valid": 100}
 MINUTES = 1
 PICTURES = 8
 ZOOM = 3
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", type=Path, default=Path("output/demo"), help="the run's folder")
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="as for `adamixer train`")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,13 +1,4 @@
-"""Draw how a detector reached its detections in one image.
-
-For each of the best detections: its box after every stage, and where its query sampled (AdaMixer)
-or attended (DETR). For a two-pass model: what the second pass changed, and the query graph.
-With test.second_look=True: the window, and what it changed.
-
-examples:
-  photo.jpg --output why                      (DETR, with COCO's classes)
-  --weights output/model_best.pth photo.jpg --output why --class dog --top 1
-"""
+"""`adamixer explain`: pictures of a detector's steps."""
 
 import argparse
 import difflib
@@ -27,19 +18,9 @@ from ..visualize.output import OutputFolder
 from ..visualize.passes import draw_graph, draw_second_look, draw_second_pass
 from ..visualize.stages import draw_stages
 from ..visualize.trace import Trace, explain
-from .predict import add_shared_arguments
 
 Pictures = dict[str, tuple[str, Callable[[], Image.Image]]]  # name -> caption, and how to draw it
 _OPTIONAL = r"(window-)?stages-\d+|second-pass|graph|second-look"  # not drawn by every run
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("image", metavar="IMAGE", help="an image file")
-    add_shared_arguments(parser)
-    add("--top", type=int, default=3, metavar="N", help="detections to follow (default: 3)")
-    add("--class", dest="class_name", metavar="NAME", help="follow only this class's detections")
-    add("overrides", nargs="*", metavar="key=value", help="settings, such as test.min_size=600")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,13 +1,4 @@
-"""Write a detector as one ONNX file, with free batch and image size.
-
-examples:
-  --weights output/model_best.pth --output model.onnx
-  --config-file detr/r50 --output detr.onnx test.min_size=600
-
-The file takes uint8 RGB `images` [batch, height, width, 3] and gives `boxes` (pixel xyxy), `scores`
-and `classes`, best first. Its metadata holds class names, category ids, the score threshold and
-the size to resize to. It is written only if ONNX Runtime gives PyTorch's detections.
-"""
+"""`adamixer export`: a detector as an ONNX file."""
 
 import argparse
 import importlib.util
@@ -16,14 +7,6 @@ from pathlib import Path
 from ..assembly import config_and_weights
 from ..atomic import replacing
 from ..errors import UserError
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--weights", help="a checkpoint (default: the config's train.init_checkpoint)")
-    add("--config-file", metavar="CONFIG", help="a path or a name, for weights that hold no config")
-    add("--output", type=Path, required=True, help="the .onnx file to write")
-    add("overrides", nargs="*", metavar="key=value", help="settings, such as test.min_size=600")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,13 +1,4 @@
-"""Detect objects in images, folders and videos. Writes drawn copies and detections.json.
-
-examples:
-  photo.jpg --output found                    (DETR, with COCO's classes)
-  --weights output/model_best.pth photos/ clip.mp4 --output found
-  photo.jpg --output found --threshold 0.3 test.second_look=True
-
-A file that cannot be read is named and passed over, and the exit code is then 1.
-Ctrl-C keeps what is done. Only files that an earlier run wrote are ever replaced.
-"""
+"""`adamixer predict`: detections in images, folders and videos."""
 
 import argparse
 import os
@@ -24,28 +15,6 @@ from ..inference.predictor import Predictor
 from ..visualize.output import OutputFolder
 from . import silence_output
 from .predict_job import RESULTS, PredictJob
-
-
-def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    """Those that `explain` has too."""
-    add = parser.add_argument
-    add("--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
-    add("--weights", metavar="FILE", help="a checkpoint (default: DETR's COCO weights)")
-    add("--config-file", metavar="CONFIG", help="a path or a name; our checkpoints need none")
-    add(
-        "--threshold",
-        type=float,
-        metavar="SCORE",
-        help="the least score, from 0 to 1 (default: the checkpoint's own, or else 0.5)",
-    )
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="images, videos, and folders of them")
-    add_shared_arguments(parser)
-    add("--batch-size", type=int, metavar="N", help="(default: 8 on a GPU, 1 on a CPU)")
-    add("overrides", nargs="*", metavar="key=value", help="settings, such as test.min_size=600")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,12 +1,4 @@
-"""Train or evaluate a detector. Without --config-file it trains adamixer/quick.
-
-examples:
-  data.root=my_data train.max_minutes=10
-  --config-file adamixer/r50_1x --num-gpus 8
-  --eval-only train.init_checkpoint=output/model_best.pth data.root=my_data
-
-Every setting is in configs/common/. torchrun works too, in place of --num-gpus.
-"""
+"""`adamixer train`: training and evaluation, in one process or several."""
 
 import argparse
 import functools
@@ -28,18 +20,6 @@ from ..errors import UserError
 from . import exiting_cleanly, take_over_process
 
 DEFAULT_CONFIG = "adamixer/quick"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--config-file", metavar="CONFIG", help="a path, or a name such as adamixer/r50_1x")
-    add("--eval-only", action="store_true", help="score train.init_checkpoint without training")
-    add("--resume", action="store_true", help="go on with the run in train.output_dir")
-    add("--num-gpus", type=int, default=1, help="processes on each machine")
-    add("--num-machines", type=int, default=1, help="machines in all")
-    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
-    add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
-    add("overrides", nargs="*", metavar="key=value", help="settings, such as train.epochs=5")
 
 
 def run(args: argparse.Namespace) -> int:

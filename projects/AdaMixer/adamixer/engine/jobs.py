@@ -12,8 +12,9 @@ from ..assembly import blank_model, describe, starting_model, trained_model
 from ..atomic import write_json
 from ..checkpoints import Checkpoint, read_checkpoint
 from ..config import build
-from ..data import Data, chosen_orientation, prepare_data
+from ..data.catalog import Data, prepare_data
 from ..data.loader import Batches, seed_everything, take_fraction
+from ..data.orientation import chosen_orientation
 from ..data.views import Views
 from ..devices import choose_device
 from ..distributed import on_main

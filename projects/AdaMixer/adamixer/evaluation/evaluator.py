@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..atomic import replacing
-from ..data import prepare_data
+from ..data.catalog import prepare_data
 from ..errors import UserError
 
 

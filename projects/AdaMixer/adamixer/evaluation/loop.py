@@ -12,7 +12,8 @@ from torch.utils.data import SequentialSampler
 
 from ..atomic import write_json
 from ..config import build
-from ..data import Data, read_image
+from ..data import read_image
+from ..data.catalog import Data
 from ..data.loader import Record, worker_count
 from ..distributed import failing_together, on_main
 from ..inference.pipeline import Inference

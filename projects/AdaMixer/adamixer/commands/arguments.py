@@ -1,0 +1,154 @@
+"""Every command's arguments. Nothing heavy is imported here, so that `--help` answers at once.
+
+A function's docstring is its command's help, and the first line is its entry in the list.
+"""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def _overrides(parser: ArgumentParser, example: str = "test.min_size=600") -> None:
+    text = f"settings, such as {example}"
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=text)
+
+
+def _model(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    add("--weights", metavar="FILE", help="a checkpoint or an exported file (default: DETR's)")
+    add("--config-file", metavar="CONFIG", help="a path or a name; our checkpoints need none")
+    add(
+        "--threshold",
+        type=float,
+        metavar="SCORE",
+        help="the least score, from 0 to 1 (default: the one in the weights, or else 0.5)",
+    )
+
+
+def train(parser: ArgumentParser) -> None:
+    """Train or evaluate a detector. Without --config-file it trains adamixer/quick.
+
+    examples:
+      data.root=my_data train.max_minutes=10
+      --config-file adamixer/r50_1x --num-gpus 8
+      --eval-only train.init_checkpoint=output/model_best.pth data.root=my_data
+
+    Every setting is in configs/common/. torchrun works too, in place of --num-gpus.
+    """
+    add = parser.add_argument
+    add("--config-file", metavar="CONFIG", help="a path, or a name such as adamixer/r50_1x")
+    add("--eval-only", action="store_true", help="score train.init_checkpoint without training")
+    add("--resume", action="store_true", help="go on with the run in train.output_dir")
+    add("--num-gpus", type=int, default=1, help="processes on each machine")
+    add("--num-machines", type=int, default=1, help="machines in all")
+    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, for several machines")
+    _overrides(parser, "train.epochs=5")
+
+
+def check_data(parser: ArgumentParser) -> None:
+    """Check a dataset, and exit with 0 if it can be trained on.
+
+    Reads COCO, Pascal VOC, YOLO, labelme and CVAT labels. Shows the splits, the classes and their
+    box sizes, and the first files with each problem. Whatever does not fit the screen goes in a
+    file.
+    """
+    add = parser.add_argument
+    add("path", type=Path, metavar="PATH", help="the dataset's folder")
+    add(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="write the full report here, and draw sample labels and the classes' statistics",
+    )
+    for name, purpose in (("train", "training"), ("val", "validation")):
+        text = f"the {purpose} split (default: found); repeat it to merge several"
+        add(f"--{name}", action="append", metavar="SPLIT", help=text)
+    add(
+        "--exif",
+        choices=("upright", "stored"),
+        help="how photos with an EXIF rotation were labelled (default: told from the labels)",
+    )
+
+
+def predict(parser: ArgumentParser) -> None:
+    """Detect objects in images, folders and videos. Writes drawn copies and detections.json.
+
+    examples:
+      photo.jpg --output found                    (DETR, with COCO's classes)
+      --weights output/model_best.pth photos/ clip.mp4 --output found
+      photo.jpg --output found --threshold 0.3 test.second_look=True
+
+    A file that cannot be read is named and passed over, and the exit code is then 1.
+    Ctrl-C keeps what is done. Only files that an earlier run wrote are ever replaced.
+    """
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="images, videos, and folders of them")
+    _model(parser)
+    add("--batch-size", type=int, metavar="N", help="(default: 8 on a GPU, 1 on a CPU)")
+    _overrides(parser)
+
+
+def explain(parser: ArgumentParser) -> None:
+    """Draw how a detector reached its detections in one image.
+
+    For each of the best detections: its box after every stage, and where its query sampled
+    (AdaMixer) or attended (DETR). For a two-pass model: what the second pass changed, and the query
+    graph. With tiles or the second look: the windows, and what they changed.
+
+    examples:
+      photo.jpg --output why                      (DETR, with COCO's classes)
+      --weights output/model_best.pth photo.jpg --output why --class dog --top 1
+    """
+    add = parser.add_argument
+    add("image", metavar="IMAGE", help="an image file")
+    _model(parser)
+    add("--top", type=int, default=3, metavar="N", help="detections to follow (default: 3)")
+    add("--class", dest="class_name", metavar="NAME", help="follow only this class's detections")
+    _overrides(parser)
+
+
+def export(parser: ArgumentParser) -> None:
+    """Write a detector as one ONNX file.
+
+    examples:
+      --weights output/model_best.pth --output model.onnx
+      --config-file detr/r50 --output detr.onnx test.min_size=600
+
+    The file takes uint8 RGB `images` [batch, height, width, 3] and gives `boxes` (pixel xyxy),
+    `scores` and `classes`, best first. Its metadata holds class names, category ids, the score
+    threshold and the size to resize to. It is written only if it gives PyTorch's detections.
+    """
+    add = parser.add_argument
+    add("--weights", help="a checkpoint (default: the config's train.init_checkpoint)")
+    add("--config-file", metavar="CONFIG", help="a path or a name, for weights that hold no config")
+    add("--output", type=Path, required=True, help="the .onnx file to write")
+    _overrides(parser)
+
+
+def compare(parser: ArgumentParser) -> None:
+    """Compare two sets of detections on the same images.
+
+    Prints AP and APs for each, the second's minus the first's, and a 95% interval from a paired
+    bootstrap. The interval covers the choice of images, not of training seeds.
+    """
+    add = parser.add_argument
+    add("first", type=Path, help="a COCO results file, or an output folder that holds one")
+    add("second", type=Path, help="another, for the same images")
+    add("--root", help="the dataset's folder, as data.root (default: a registered dataset)")
+    add("--val", help="the split or registered dataset, as data.val")
+    add("--resamples", type=int, default=1000, help="(default: %(default)s)")
+    add("--max-detections", type=int, default=100, help="in an image (default: %(default)s)")
+    add("--output", type=Path, help="a JSON file to write the figures to")
+
+
+def demo(parser: ArgumentParser) -> None:
+    """Train the quick AdaMixer on generated shapes, score it on others, and draw what it finds."""
+    parser.add_argument("--output", type=Path, default=Path("output/demo"), help="the run's folder")
+    _overrides(parser, "train.max_minutes=2")
+
+
+COMMANDS = {
+    each.__name__.replace("_", "-"): each
+    for each in (train, check_data, predict, explain, export, compare, demo)
+}
