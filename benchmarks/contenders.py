@@ -98,7 +98,7 @@ def our_step(device: str, folder: Path) -> Job:
     """The step that train_net.py takes, loading included."""
     reuse_freed_memory()
     cfg = get_config("adamixer/r50_1x", ["train.batch_size=2", "train.max_iter=1000"])
-    trainer = Trainer(cfg, blank_model(cfg).to(device), _batches(folder))
+    trainer = Trainer(cfg, blank_model(cfg).to(device), _batches(folder), 1)
     trainer.storage, trainer.loader = EventStorage(), trainer.batches.stream(0, workers=0)
     return trainer.run_step
 

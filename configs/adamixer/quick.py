@@ -32,8 +32,8 @@ model.objective.denoising = None
 # None: the training data, the run's length and the device decide.
 model.queries.count = None
 model.frozen = None
-test.update(min_size=None, max_size=None)
-data.update(views=None, repeats=None)
+test.update(min_size=None, max_size=None, tiles=None, tile_scale=None)
+data.update(crop_size=None, views=None, repeats=None)
 
 data.augmentations = [
     L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),

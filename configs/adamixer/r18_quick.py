@@ -18,7 +18,8 @@ model.classification = L(SigmoidFocal)(num_classes=80, alpha=0.25, gamma=2.0)
 
 # None: the training data decides.
 model.queries.count = None
-test.update(min_size=None, max_size=None)
+test.update(min_size=None, max_size=None, tiles=None, tile_scale=None)
+data.crop_size = None
 
 data.augmentations = [
     L(T.ResizeShortestEdge)(short_edge_length="${test.min_size}", max_size="${test.max_size}"),

@@ -34,6 +34,7 @@ data = dict(
         L(published_coco)(split=None, class_names=None),
     ],
     workers=None,  # loading processes; None is 4 beside a GPU and 0 on a CPU
+    crop_size=0,  # train on crops of this side, at test.tile_scale; 0 takes whole images
     views=0,  # train in rounds of this many augmented images; 0 augments anew at every step
     repeats=1,  # how often a round shows each view
     cache_gb=4.0,  # memory, in each process, for a frozen backbone's outputs on those views
@@ -88,6 +89,8 @@ test = dict(
     precision="fp32",
     score_threshold=0.0,
     second_look=False,
+    tiles=False,  # also detect in overlapping tiles of about the size above
+    tile_scale=0.0,  # by which tiles resize the image; 0 is full scale, or more for a small image
     fuse=True,  # see `fuse_for_inference`
     compile=False,
 )

@@ -20,10 +20,16 @@ if importlib.util.find_spec("detectron2") is None:
     raise ModuleNotFoundError(_ADVICE, name="detectron2")
 
 _HOMES = {
-    "Predictor": ".inference.predictor",
+    "Predictor": ".predictor",
+    "UserError": ".errors",
+    "evaluate": ".api",
+    "export": ".exporting.job",
     "get_config": ".config",
     "predictor_config": ".inference.default_predictor",
     "register_dataset": ".data",
+    "review": ".reviewing",
+    "train": ".api",
+    "write_csv": ".inference.rows",
 }
 __all__ = list(_HOMES)
 __getattr__ = on_first_use(__name__, _HOMES)

@@ -12,26 +12,40 @@ from detectron2.data import MetadataCatalog
 from omegaconf import DictConfig, OmegaConf
 
 from .checkpoints import Checkpoint, load_head, load_weights, read_checkpoint, trusted_config
-from .config import build, differences
+from .config.building import build, differences
+from .config.overrides import exported_settings
 from .config.reading import read_config
 from .config.resolving import Source, get_config, require_same_model, to_store
+from .devices import choose_device
 from .errors import UserError
 from .modeling import DetailedViT, Detector, TimmBackbone
+from .runtimes import Exported, is_exported
 from .tensors import load_exactly, read_file, weights_in
 
 PathLike = str | os.PathLike[str]
+Weights = Checkpoint | Exported
 
 
 def config_and_weights(
     config: PathLike | None, weights: PathLike | None, overrides: Sequence[str]
-) -> tuple[DictConfig, Checkpoint]:
+) -> tuple[DictConfig, Weights]:
     """For prediction and evaluation. Either of the two may supply the other."""
+    if weights and is_exported(weights):
+        if config is not None:
+            raise UserError(f"{weights} is a whole model. Leave the config out.")
+        exported = Exported(weights)
+        own = [each for each in overrides if each.startswith(("test.", "model.", "train.device"))]
+        test = dict(exported_settings(exported, own))
+        others = [each for each in overrides if each not in own]
+        return get_config(
+            {**exported.config, "test": test}, ["train.device=cpu", *others]
+        ), exported
     if config is None:
         if not weights:
             raise UserError("Give a config, or a checkpoint that holds one.")
         checkpoint = read_checkpoint(weights)
-        own = trusted_config(checkpoint)
-        return get_config(own, overrides, stored=own), checkpoint
+        held = trusted_config(checkpoint)
+        return get_config(held, overrides, stored=held), checkpoint
 
     written, names = _in_our_shape(read_config(config))
     if weights is None:
@@ -83,6 +97,13 @@ def trained_model(cfg: DictConfig, checkpoint: Checkpoint) -> Detector:
         model = blank_model(cfg)
     load_weights(model, checkpoint, cfg.train.new_modules)
     return model.eval()
+
+
+def runnable(cfg: DictConfig, weights: Weights) -> Detector | Exported:
+    """What `config_and_weights` gave, ready for `Inference`."""
+    if isinstance(weights, Exported):
+        return weights
+    return trained_model(cfg, weights).to(choose_device(cfg.train.device))
 
 
 def starting_model(cfg: DictConfig, class_names: list[str], start: Checkpoint | None) -> Detector:

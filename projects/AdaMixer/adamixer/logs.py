@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -13,21 +14,30 @@ from detectron2.utils import comm
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 20
+FIRST_LINE = 5  # seconds
 
 
-def start_logging(file: Path | None = None) -> None:
+@contextmanager
+def logging_to(file: Path | None = None) -> Iterator[None]:
     """The first process reports to the terminal and `file`; the others keep to errors."""
     package = logging.getLogger("adamixer")
-    for handler in package.handlers:
-        handler.close()
-    package.handlers = [logging.StreamHandler(sys.stdout)]
+    before = package.handlers, package.level, package.propagate, logging.raiseExceptions
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
     if file is not None and comm.is_main_process():
-        package.handlers.append(logging.FileHandler(file, "a", "utf-8", errors="backslashreplace"))
-    for handler in package.handlers:
+        handlers.append(logging.FileHandler(file, "a", "utf-8", errors="backslashreplace"))
+    for handler in handlers:
         handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S"))
     package.setLevel(logging.INFO if comm.is_main_process() else logging.ERROR)
-    package.propagate = False
+    package.handlers, package.propagate = handlers, False
     logging.raiseExceptions = False  # a full disk is reported once, by the save that it stops
+    try:
+        yield
+    finally:
+        package.handlers, level, package.propagate, logging.raiseExceptions = before
+        package.setLevel(level)
+        for handler in handlers:
+            with suppress(OSError):
+                handler.close()
 
 
 def clock(seconds: float) -> str:
@@ -45,7 +55,8 @@ class Progress:
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
-        start = logged = time.monotonic()
+        start = time.monotonic()
+        logged = start + FIRST_LINE - SECONDS_BETWEEN_LINES
         for done, item in enumerate(self.loader, 1):
             yield item
             now = time.monotonic()

@@ -1,12 +1,11 @@
 """Reading weights in any known format, loading them strictly, and saving our own."""
 
-from .format import DEFAULT_THRESHOLD, FORMAT_VERSION, Checkpoint
+from .format import FORMAT_VERSION, Checkpoint
 from .loading import load_head, load_weights
 from .sources import read_checkpoint
 from .trust import trusted_config
 
 __all__ = [
-    "DEFAULT_THRESHOLD",
     "FORMAT_VERSION",
     "Checkpoint",
     "load_head",

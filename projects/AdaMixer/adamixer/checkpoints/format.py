@@ -12,7 +12,6 @@ from ..errors import UserError
 
 # Raise this, and migrate in `from_dict`, when a stored key, class name or argument changes.
 FORMAT_VERSION = 1
-DEFAULT_THRESHOLD = 0.5  # for weights that hold none
 
 _TYPES = {
     "model": dict,

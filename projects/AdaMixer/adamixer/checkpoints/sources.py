@@ -8,6 +8,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from ..errors import UserError
+from ..runtimes import is_exported
 from ..tensors import read_file, weights_in
 from . import authors, huggingface
 from .format import Checkpoint
@@ -27,6 +28,8 @@ def read_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
             return _read_folder(_download(name), name)
         raise UserError(f"There are no weights at {name}.")
 
+    if is_exported(path):
+        raise UserError(f"{name} is an exported file, which can only detect. Give its checkpoint.")
     stored = read_file(path)
     if "format_version" in stored:
         checkpoint = Checkpoint.from_dict(stored, name)

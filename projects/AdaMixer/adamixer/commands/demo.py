@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..config import get_config
+from ..config.resolving import get_config
 from ..data.shapes import write_shapes
 from ..engine import jobs
 from ..engine.folder import RunFolder
-from ..inference.predictor import Predictor
+from ..predictor import Predictor
 from ..visualize.drawing import draw_detections
 
 IMAGES = {"train": 1000, "valid": 100}

@@ -12,15 +12,17 @@ from PIL import Image
 
 from ..data import read_image
 from ..errors import UserError
-from ..inference.predictor import Predictor
+from ..found import Found
+from ..predictor import Predictor
+from ..runtimes import is_exported
 from ..visualize.drawing import draw_detections, short
 from ..visualize.output import OutputFolder
-from ..visualize.passes import draw_graph, draw_second_look, draw_second_pass
+from ..visualize.passes import draw_closer_looks, draw_graph, draw_second_pass
 from ..visualize.stages import draw_stages
-from ..visualize.trace import Trace, explain
+from ..visualize.trace import Trace, explain, trace_window
 
 Pictures = dict[str, tuple[str, Callable[[], Image.Image]]]  # name -> caption, and how to draw it
-_OPTIONAL = r"(window-)?stages-\d+|second-pass|graph|second-look"  # not drawn by every run
+_OPTIONAL = r"(window-)?stages-\d+|second-pass|graph|second-look|tiles"  # not drawn by every run
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,9 +30,11 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"--top is at least 1, not {args.top}.")
     if Path(args.image).is_dir() or any("=" not in word for word in args.overrides):
         raise UserError("explain takes one image file, and then only settings, as key=value.")
+    if is_exported(args.weights):
+        raise UserError("An exported file hides its steps. Give its checkpoint as --weights.")
     output = OutputFolder(args.output)
     read_image({"file_name": args.image})  # so that a bad file is named before the model loads
-    settings = [*args.overrides, "test.fuse=False"]
+    settings = [*args.overrides, "test.fuse=False", "test.precision=fp32"]
     predictor = Predictor(args.config_file, args.weights, settings, threshold=args.threshold)
     if args.class_name not in (None, *predictor.class_names):
         near = difflib.get_close_matches(args.class_name, predictor.class_names, 1, cutoff=0)
@@ -75,11 +79,18 @@ def _pictures(predictor: Predictor, file: str, top: int, class_name: str | None)
         pictures["second-pass"] = "what the second pass changed", draw
     if whole.edges is not None and chosen:
         pictures["graph"] = "the query graph", partial(draw_graph, whole, chosen, names)
-    if predictor.model.second_look is not None:
-        caption = f"the window {story.window}" if story.window else "no window was worth a look"
-        pictures["second-look"] = caption, partial(draw_second_look, story, names, threshold)
-    if story.closer is not None:
-        follow(story.closer, "window-stages")
+    if predictor.model.takes_originals:
+        closer, caption = None, "no window was worth a look"
+        if story.looks:
+            window = max(story.looks, key=lambda look: _worth(look[1], names, class_name))[0]
+            closer, caption = (
+                trace_window(predictor.model, image, window),
+                f"the window {window.box}",
+            )
+        draw_looks = partial(draw_closer_looks, story, closer, names, threshold)
+        pictures["tiles" if predictor.pipeline.tiles else "second-look"] = caption, draw_looks
+        if closer is not None:
+            follow(closer, "window-stages")
     return pictures
 
 
@@ -87,3 +98,10 @@ def _choose(found: Instances, names: list[str], name: str | None, threshold: flo
     """A class's detections that reach the threshold or, to show why none does, its best one."""
     wanted = [i for i, c in enumerate(found.pred_classes.tolist()) if name in (None, names[c])]
     return [i for i in wanted if found.scores[i] >= threshold] or wanted[:1]
+
+
+def _worth(found: Found, names: list[str], name: str | None) -> float:
+    """Of a look, for showing: its best detection of the class, or else its sure ones."""
+    if name is None:
+        return float(found.scores @ found.scores)
+    return float(found.scores[found.classes == names.index(name)].max(initial=0))

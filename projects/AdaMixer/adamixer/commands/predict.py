@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from ..errors import Interrupted, UserError
 from ..inference.media import find_media
-from ..inference.predictor import Predictor
+from ..predictor import Predictor
 from ..visualize.output import OutputFolder
 from . import silence_output
 from .predict_job import RESULTS, PredictJob

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from ..atomic import write_json
 from ..errors import UserError
-from ..inference.predictor import Predictor
 from ..inference.video import Video, is_video, writing_video
+from ..predictor import Predictor
 from ..visualize.drawing import draw_detections, printable
 from ..visualize.output import OutputFolder
 

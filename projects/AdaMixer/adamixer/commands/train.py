@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-from pathlib import Path
 
 import torch
 from detectron2.utils import comm
@@ -10,23 +9,17 @@ from omegaconf import DictConfig
 from torch.multiprocessing import ProcessExitedException
 
 from ..assembly import config_and_weights
-from ..config import get_config
-from ..config.overrides import overridden
+from ..config.resolving import get_config
 from ..devices import choose_device
 from ..engine import jobs
 from ..engine.folder import RunFolder
+from ..engine.jobs import DEFAULT_CONFIG
 from ..engine.launch import Layout, join_torchrun, launch, stop_gloo_at_exit, under_torchrun
 from ..errors import UserError
 from . import exiting_cleanly, take_over_process
 
-DEFAULT_CONFIG = "adamixer/quick"
-
 
 def run(args: argparse.Namespace) -> int:
-    if not (args.config_file or args.eval_only):
-        if not overridden(args.overrides) & {"data.root", "data.train"}:
-            raise UserError("Name your data, as in data.root=PATH, or give a --config-file.")
-        args.config_file = DEFAULT_CONFIG
     layout = Layout(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
     if layout.processes == layout.machines == 1:
         _work(args)
@@ -67,22 +60,12 @@ def _weights_to_score(args: argparse.Namespace) -> str | None:
     return train.init_checkpoint
 
 
-def _training_config(args: argparse.Namespace) -> DictConfig:
-    cfg = get_config(args.config_file, args.overrides)
-    folder = RunFolder(cfg.train.output_dir)
-    # r18_quick had another recipe in release 0.1.0, and a run that began with that keeps it.
-    began_with_adamw = args.resume and "AdamW" in str(folder.recorded("optimizer", "_target_"))
-    if began_with_adamw and Path(args.config_file).stem == "r18_quick":
-        return get_config(folder.config, [f"train.output_dir={folder.path}", *args.overrides])
-    return cfg
-
-
 def _work(args: argparse.Namespace) -> None:
     if args.eval_only:
         weights = _weights_to_score(args)
         cfg, checkpoint = config_and_weights(args.config_file, weights, args.overrides)
     else:
-        cfg = _training_config(args)
+        cfg = jobs.training_config(args.config_file or DEFAULT_CONFIG, args.overrides, args.resume)
     if under_torchrun():
         join_torchrun(choose_device(cfg.train.device))
     if comm.get_world_size() > 1:

@@ -1,16 +1,13 @@
 """Finding, overriding, checking and building LazyConfigs."""
 
-from .building import build, differences, plain
-from .links import training_size, unless_set
-from .reading import shipped_configs
-from .resolving import get_config
+from ..lazy import on_first_use
 
-__all__ = [
-    "build",
-    "differences",
-    "get_config",
-    "plain",
-    "shipped_configs",
-    "training_size",
-    "unless_set",
-]
+__getattr__ = on_first_use(
+    __name__,
+    {
+        **dict.fromkeys(["build", "differences", "plain"], ".building"),
+        **dict.fromkeys(["training_size", "unless_set"], ".links"),
+        "shipped_configs": ".reading",
+        "get_config": ".resolving",
+    },
+)

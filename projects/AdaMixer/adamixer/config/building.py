@@ -1,10 +1,12 @@
-"""From a config to the objects that it describes, and to plain values."""
+"""From a config to the objects that it describes, and to plain values.
+
+Detectron2 is imported only where a class is named, as exported files run without it.
+"""
 
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from detectron2.utils.registry import _convert_target_to_string, locate
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from ..errors import UserError
@@ -34,6 +36,8 @@ def build(config: Any, **offered: Any) -> Any:
 
 
 def _locate(name: str) -> Any:
+    from detectron2.utils.registry import locate
+
     try:
         return locate(name)
     except (ImportError, ValueError) as error:
@@ -50,7 +54,11 @@ def plain(config: Any, resolve: bool = True) -> Any:
         return [plain(value) for value in config]
     if isinstance(config, os.PathLike):
         return os.fspath(config)
-    return _convert_target_to_string(config) if hasattr(config, "__qualname__") else config
+    if not hasattr(config, "__qualname__"):
+        return config
+    from detectron2.utils.registry import _convert_target_to_string
+
+    return _convert_target_to_string(config)
 
 
 def leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from detectron2.data.transforms import ResizeShortestEdge
 from omegaconf import DictConfig, OmegaConf
 
 from .building import plain
@@ -39,7 +38,7 @@ def _unless_set(length: float, *, _parent_: DictConfig) -> float | None:
 def _training_size(name: str, otherwise: int, *, _root_: DictConfig) -> int:
     for step in reversed(OmegaConf.select(_root_, "data.augmentations", default=[])):
         raw: Any = OmegaConf.to_container(step) if OmegaConf.is_dict(step) else {}
-        if ResizeShortestEdge.__name__ in str(raw.get("_target_")):
+        if "ResizeShortestEdge" in str(raw.get("_target_")):
             sides, longest = raw.get("short_edge_length"), raw.get("max_size")
             sides = sides if isinstance(sides, list) else [sides]
             size = sides[0] if name == "min_size" else longest

@@ -1,6 +1,8 @@
 """`key=value` overrides, read by the type of the value that they replace."""
 
 import difflib
+import json
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +11,12 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from ..errors import UserError
+from ..runtimes import Exported
 from .building import leaves, plain
 from .links import LENGTHS
-from .settings import ANY, kind_of
+from .settings import ANY, kind_of, setting
 
+SIZES = ("test.min_size", "test.max_size")
 _LINKS = ("${.", "${model.", "${test.", "${train.", "${data.")
 
 
@@ -27,9 +31,53 @@ def overridden(overrides: Sequence[str]) -> set[str]:
     return {override.partition("=")[0].strip() for override in overrides}
 
 
-def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
+def as_overrides(overrides: Sequence[str], places: dict[str, Any]) -> list[str]:
+    """`overrides`, and after them each of these names or paths, or lists of them, unless None."""
     if isinstance(overrides, str):
         raise UserError(f"Overrides are a list: write [{overrides!r}].")
+    if isinstance(overrides, dict):
+        raise UserError(
+            f"Overrides are a list: write {[f'{k}={v}' for k, v in overrides.items()]}."
+        )
+    texts = {
+        key: json.dumps(list(map(str, value)), ensure_ascii=False)
+        if isinstance(value, list | tuple)
+        else f'"{value}"'
+        for key, value in places.items()
+        if value is not None
+    }
+    return [*overrides, *(f"{key}={text}" for key, text in texts.items())]
+
+
+def exported_settings(exported: Exported, overrides: Sequence[str]) -> DictConfig:
+    """An exported file's `test` section. The file then runs at that precision."""
+    test = {**exported.config["test"], "score_threshold": 0.0}
+    if "${" in str(test):
+        raise UserError(f"The settings in {exported.source} are not valid.")
+    cfg = OmegaConf.create({"test": test, "train": {"device": "auto"}})
+    apply_overrides(cfg, overrides)
+    for name, value in cfg.test.items():
+        if not (kind := setting(f"test.{name}")[0]).holds(value):
+            raise UserError(f"test.{name} must be {kind.text}, not {value!r}.")
+    if overridden(overrides) & set(SIZES) and exported.shape:
+        raise UserError(f"{exported.source} has a fixed size. Export it again to change that.")
+    keep_aspect(cfg, overrides, test)
+    if cfg.train.device not in ("auto", "cpu"):
+        raise UserError(f"Exported files run on the CPU here, not on {cfg.train.device}.")
+    exported.precision = cfg.test.precision
+    return cfg.test
+
+
+def keep_aspect(cfg: DictConfig, overrides: Sequence[str], stored: dict[str, Any]) -> None:
+    """A small model's limit on the long side grows with its short side, if that alone is set."""
+    short, long = cfg.test.min_size, stored["max_size"]
+    alone = overridden(overrides) & set(SIZES) == {"test.min_size"} and isinstance(short, int)
+    if alone and short > stored["min_size"] and long < max(short, 1333):
+        cfg.test.max_size = math.ceil(long * short / stored["min_size"])
+
+
+def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
+    overrides = as_overrides(overrides, {})
     # A length that is asked for replaces the config's.
     if overridden(overrides) & {f"train.{name}" for name in LENGTHS}:
         cfg.train.update(dict.fromkeys(LENGTHS))

@@ -5,7 +5,6 @@ comes from the training data.
 """
 
 import logging
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -18,14 +17,13 @@ from .. import modeling
 from ..errors import UserError
 from .building import differences, leaves, plain
 from .checks import check_config, drop_spare_sections
-from .overrides import apply_overrides, overridden
+from .overrides import SIZES, apply_overrides, keep_aspect, overridden
 from .reading import SHIPPED, as_config, read_config
 from .settings import DERIVED, May, kind_of, may
 
 logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | dict[str, Any] | DictConfig
-SIZES = ("test.min_size", "test.max_size")
 # Arguments that checkpoints leave out: they follow the backbone, or name a file.
 _SHAPES = {"input_shape": L(modeling.output_shape)(backbone="${model.backbone}")}
 _WEIGHTS = {"weights": "${train.backbone_weights}"}
@@ -57,8 +55,8 @@ def get_config(
         if stored:
             _take_stored(cfg, defaults, stored)
         apply_overrides(cfg, overrides)
-        if stored and overridden(overrides) & set(SIZES) == {"test.min_size"}:
-            _keep_aspect(cfg, stored["test"])
+        if stored and "test.min_size" in overridden(overrides):
+            keep_aspect(cfg, overrides, stored["test"])
         check_config(cfg)
     except OmegaConfBaseException as error:
         raise UserError(f"The config cannot be resolved: {error}") from error
@@ -105,13 +103,6 @@ def _take_stored(cfg: DictConfig, defaults: DictConfig, stored: dict[str, Any]) 
             own = OmegaConf.select(cfg, key, default="absent")
             if key in SIZES or own in (None, OmegaConf.select(defaults, key)):
                 OmegaConf.update(cfg, key, value, merge=False)
-
-
-def _keep_aspect(cfg: DictConfig, stored: dict[str, Any]) -> None:
-    """A small model's limit on the long side grows with its short side."""
-    short, long = cfg.test.min_size, stored["max_size"]
-    if isinstance(short, int) and short > stored["min_size"] and long < max(short, 1333):
-        cfg.test.max_size = math.ceil(long * short / stored["min_size"])
 
 
 def require_same_model(cfg: DictConfig, stored: dict[str, Any], source: str) -> None:

@@ -57,8 +57,8 @@ def stored_size(path: str) -> tuple[int, int]:
         return image.size
 
 
-def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
-    """What `read_image` gives, for an image in memory. It is always a copy."""
+def as_rgb(image: Image.Image | np.ndarray, copy: bool = True) -> np.ndarray:
+    """What `read_image` gives, for an image in memory."""
     if isinstance(image, Image.Image):
         with _naming(getattr(image, "filename", "") or "The image"):
             image.load()
@@ -75,7 +75,9 @@ def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
         raise UserError(f"Pixels are uint8 or uint16: {image.dtype} has no known range.")
     if image.itemsize == 2:
         pixels = (pixels >> 8).astype(np.uint8)
-    return pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3].copy()
+    if pixels.shape[2] == 1:
+        return pixels.repeat(3, 2)
+    return pixels[..., :3].copy() if copy else np.ascontiguousarray(pixels[..., :3])
 
 
 def _rgb(image: Image.Image, upright: bool) -> np.ndarray:

@@ -1,16 +1,19 @@
 """From a dataset record to a model's training input."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.data import detection_utils, transforms
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.structures import Boxes, Instances
 
+from ..errors import UserError
 from . import read_image
+from .crops import Record, corners, settle_cut_boxes
 
-REMEMBERED_BYTES = 2**30  # in each loading process
+REMEMBERED_BYTES = 2**31  # in each loading process
 
 
 class Mapper:
@@ -18,7 +21,8 @@ class Mapper:
     images white and always applies EXIF.
 
     Decoding a large photo takes longer than a small model's step. So where the first augmentation
-    resizes to one size, its results stay in memory, as far as they fit.
+    resizes to one size, its results stay in memory, as far as they fit. A crop takes the place of
+    that resizing, and all of a photo's crops are cut when it is first read.
     """
 
     def __init__(self, augmentations: Sequence[transforms.Augmentation]) -> None:
@@ -27,39 +31,61 @@ class Mapper:
         self.augment = transforms.AugmentationList(steps)
         self.remembered: dict[Any, tuple[np.ndarray, transforms.Transform]] = {}
         self.room = REMEMBERED_BYTES
+        self.crops: dict[str, list[Record]] = defaultdict(list)
 
-    def _read(self, record: dict[str, Any]) -> tuple[np.ndarray, transforms.Transform]:
+    def expect(self, crops: list[Record]) -> None:
+        """Take note of what `draw_crops` gave."""
+        if self.resize is None:
+            raise UserError("Crops need a resize to one size as the first of data.augmentations.")
+        for crop in crops:
+            self.crops[crop["file_name"]].append(crop)
+
+    def _read(self, record: Record) -> tuple[np.ndarray, transforms.Transform]:
+        """The pixels, and what takes the record's boxes there."""
         if self.resize is None:
             return read_image(record), transforms.NoOpTransform()
-        key = record["file_name"], record.get("ignore_exif")
-        image, transform = self.remembered.get(key, (None, None))
-        if image is None:
-            image = read_image(record)
-            transform = self.resize.get_transform(image)
-            image = transform.apply_image(image)
-            if image.nbytes <= self.room:
-                self.room -= image.nbytes
-                self.remembered[key] = image, transform
-        return image.copy(), transform  # an augmentation may write to it
+        view = self.remembered.get(_key(record))
+        if view is None:
+            photo = read_image(record)
+            view = self._cut(photo, record)
+            for each in [record, *self.crops.get(record["file_name"], ())]:
+                if self.room > 0 and _key(each) not in self.remembered:
+                    self.remembered[_key(each)] = view if each is record else self._cut(photo, each)
+                    self.room -= self.remembered[_key(each)][0].nbytes
+        return view[0].copy(), view[1]  # an augmentation may write to it
 
-    def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
+    def _cut(self, photo: np.ndarray, record: Record) -> tuple[np.ndarray, transforms.Transform]:
+        if record.get("crop"):
+            x0, y0, x1, y1 = record["crop"]
+            resize = transforms.ResizeTransform(y1 - y0, x1 - x0, record["height"], record["width"])
+            return resize.apply_image(photo[y0:y1, x0:x1]), transforms.NoOpTransform()
+        assert self.resize is not None
+        transform = self.resize.get_transform(photo)
+        return transform.apply_image(photo), transform
+
+    def __call__(self, record: Record) -> dict[str, Any]:
         image, resizing = self._read(record)
         objects = [each for each in record["annotations"] if not each.get("iscrowd")]
-        xyxy = [BoxMode.convert(o["bbox"], o["bbox_mode"], BoxMode.XYXY_ABS) for o in objects]
-        resized = resizing.apply_box(np.array(xyxy, float).reshape(-1, 4))
+        resized = resizing.apply_box(corners({"annotations": objects}))
         sample = transforms.AugInput(image, boxes=resized)
         self.augment(sample)
 
-        size = sample.image.shape[:2]
+        image, size = sample.image.copy(), sample.image.shape[:2]
         boxes = Boxes(torch.tensor(sample.boxes))
         boxes.clip(size)
         classes = torch.tensor([each["category_id"] for each in objects], dtype=torch.int64)
         instances = Instances(size, gt_boxes=boxes, gt_classes=classes)
+        if "crop" in record:
+            instances = instances[torch.from_numpy(settle_cut_boxes(image, sample.boxes))]
         return {
             **{key: record[key] for key in ("file_name", "image_id", "height", "width")},
-            "image": torch.from_numpy(sample.image.copy()).permute(2, 0, 1),
+            "image": torch.from_numpy(image).permute(2, 0, 1),
             "instances": detection_utils.filter_empty_instances(instances),
         }
+
+
+def _key(record: Record) -> tuple:
+    return record["file_name"], record.get("ignore_exif"), record.get("crop"), record["width"]
 
 
 def resizes_to_one_size(augmentation: Any) -> bool:

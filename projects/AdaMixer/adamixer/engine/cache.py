@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from ..atomic import replacing
-from ..config import build
+from ..config.building import build
 from ..config.resolving import to_store
 from ..data.mapper import resizes_to_one_size
 from ..errors import UserError

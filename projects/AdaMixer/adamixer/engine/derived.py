@@ -13,9 +13,12 @@ from omegaconf import DictConfig, OmegaConf
 from ..config.building import leaves, plain
 from ..config.checks import check_config
 from ..config.resolving import fill_in
+from ..data.crops import COARSER
 from ..data.loader import SAMPLE
+from ..data.mapper import Mapper
 from ..modeling.vit import TOKEN
 from .budget import Budget
+from .small_objects import Sizes, crop_size
 
 SMALL_OBJECT = 24  # pixels across: shrink images no further than this
 TINY_OBJECT = 16  # and enlarge them to reach this
@@ -33,8 +36,16 @@ def derive_settings(
 ) -> None:
     """A `resumed` run's config keeps its choices, and `start`, a trained model's, its sizes."""
     kept = dict(leaves(resumed or {"test": (start or {}).get("test", {})}))
+    if resumed:  # it may be from before these settings
+        kept = {"test.tiles": False, "test.tile_scale": 0.0, "data.crop_size": 0, **kept}
+    elif not kept.get("test.tiles"):
+        kept = {key: value for key, value in kept.items() if not key.startswith("test.tile")}
+    sizes = functools.cache(lambda: Sizes(records, class_names, cfg.test))
+    # A size that the user chose stands, and so do a mapper and resizing of their own.
+    may_tile = cfg.test.min_size is None and takes_crops(cfg)
     budgeted = cfg.data.views is None or cfg.model.get("frozen", ()) is None
     budget = functools.cache(lambda: Budget.of(cfg, len(records)))
+    rounds = functools.cache(lambda: _rounds(cfg, budget(), records))
     from_scratch = cfg.train.backbone_weights == "random" and not cfg.train.init_checkpoint
     if from_scratch:
         _thaw(cfg, kept)
@@ -48,18 +59,30 @@ def derive_settings(
         return min(side, cfg.test.max_size or side)
 
     rules: dict[str, Callable[[], Any]] = {
-        "model.queries.count": lambda: query_count(records),
+        "model.queries.count": lambda: query_count(sizes().counts()),
         "model.frozen": lambda: [] if from_scratch or budget().trains_backbone else ["backbone"],
         "data.augmentations.1.prob": lambda: 0.0 if has_handedness(class_names) else 0.5,
         "test.min_size": min_size,
         "test.max_size": lambda: long_side(records, cfg.test.min_size),
-        "data.views": lambda: _rounds(cfg, budget(), records)[0],
-        "data.repeats": lambda: _rounds(cfg, budget(), records)[1],
+        "test.tiles": lambda: may_tile and sizes().need_tiles(),
+        "test.tile_scale": lambda: sizes().tile_scale() if cfg.test.tiles else 0.0,
+        "data.crop_size": lambda: crop_size(cfg.test) if takes_crops(cfg) else 0,
+        "data.views": lambda: rounds()[0],
+        "data.repeats": lambda: rounds()[1],
     }
     if not resumed and cfg.test.min_size is not None:
         kept.pop("test.max_size", None)
     fill_in(cfg, lambda key: kept[key] if key in kept else rules[key]())
     check_config(cfg)
+    sizes().warn_if_too_small()
+
+
+def takes_crops(cfg: DictConfig) -> bool:
+    """Whether training data goes through our mapper, with a resize for crops to replace."""
+    data = plain(cfg.data, resolve=False)
+    first = next(iter(data["augmentations"]), None)
+    resizes = isinstance(first, dict) and first["_target_"].endswith("ResizeShortestEdge")
+    return resizes and data["mapper"]["_target_"] == plain(Mapper)
 
 
 def _thaw(cfg: DictConfig, kept: dict[str, Any]) -> None:
@@ -82,15 +105,16 @@ def has_handedness(class_names: Sequence[str]) -> bool:
 def _rounds(cfg: DictConfig, budget: Budget, records: list[dict]) -> tuple[int, int]:
     short, aspects = cfg.test.min_size, _aspects(records)
     pixels = np.mean(np.minimum(short**2 * aspects, cfg.test.max_size**2 / aspects))
+    if cfg.data.crop_size:
+        pixels = (1 - COARSER) * cfg.data.crop_size**2 + COARSER * pixels
     views, repeats = budget.views(float(pixels), cfg.data.cache_gb * 1e9)
     if "backbone" not in cfg.model.frozen:  # nothing is cached, so no view is shown twice
         return min(len(records), SAMPLE, views), 1
     return views, repeats
 
 
-def query_count(records: list[dict]) -> int:
-    """Room for any image's objects, and for twice those of a crowded one."""
-    counts = [len(record["annotations"]) for record in records]
+def query_count(counts: Sequence[int]) -> int:
+    """Room for any image's or tile's objects, and for twice those of a crowded one."""
     wanted = max(2 * np.quantile(counts, 0.99, method="higher"), *counts)
     return int(np.clip(10 * math.ceil(wanted / 10), *QUERIES))
 

@@ -68,8 +68,8 @@ class RunFolder:
     def refuse_overwriting(self, resume: bool) -> None:
         if not resume and self.holds_run():
             raise UserError(
-                f"{self.path} already holds a run. Add --resume to go on with it, or choose "
-                "another train.output_dir."
+                f"{self.path} already holds a run. Add --resume (in Python, resume=True) to go on "
+                "with it, or choose another train.output_dir."
             )
         if resume and not self.checkpoints() and self.final.exists():
             raise UserError(

@@ -2,25 +2,35 @@
 
 import contextlib
 import logging
+import random
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from detectron2.utils import comm
+from detectron2.utils.file_io import PathManager
 from omegaconf import DictConfig
 
-from ..assembly import blank_model, describe, starting_model, trained_model
+from ..assembly import PathLike, Weights, blank_model, describe, runnable, starting_model
 from ..atomic import write_json
 from ..checkpoints import Checkpoint, read_checkpoint
-from ..config import build
+from ..config.building import build
+from ..config.overrides import overridden
+from ..config.resolving import get_config
 from ..data.catalog import Data, prepare_data
+from ..data.crops import draw_crops
 from ..data.loader import Batches, seed_everything, take_fraction
+from ..data.mapper import Mapper
 from ..data.orientation import chosen_orientation
 from ..data.views import Views
 from ..devices import choose_device
 from ..distributed import on_main
 from ..errors import Interrupted, UserError
 from ..evaluation.loop import Evaluation
-from ..logs import start_logging
+from ..logs import logging_to
 from .derived import derive_settings
 from .folder import RunFolder
 from .hooks import Evaluate, LogProgress, Save, WriteMetrics
@@ -31,25 +41,52 @@ from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_CONFIG = "adamixer/quick"
 
-def evaluate(cfg: DictConfig, checkpoint: Checkpoint) -> dict[str, float]:
-    """Score a checkpoint. Of a training run's files, only the results, report and log change."""
+
+def training_config(config: PathLike, overrides: Sequence[str], resume: bool) -> DictConfig:
+    if config == DEFAULT_CONFIG and not overridden(overrides) & {"data.root", "data.train"}:
+        raise UserError("Name your data, as in data.root=PATH, or give a --config-file.")
+    cfg = get_config(config, overrides)
+    folder = RunFolder(cfg.train.output_dir)
+    # r18_quick had another recipe in release 0.1.0, and a run that began with that keeps it.
+    began_with_adamw = resume and "AdamW" in str(folder.recorded("optimizer", "_target_"))
+    if began_with_adamw and Path(config).stem == "r18_quick":
+        return get_config(folder.config, [f"train.output_dir={folder.path}", *overrides])
+    return cfg
+
+
+@contextlib.contextmanager
+def _as_a_guest(log: Path) -> Iterator[None]:
+    """Log, and leave the process's random numbers and settings as they were."""
+    before = random.getstate(), np.random.get_state(), PathManager._enable_logging
+    PathManager.set_logging(False)  # iopath's telemetry prints a traceback on the first open
+    try:
+        with logging_to(log), torch.random.fork_rng(devices=[]), torch.enable_grad():
+            yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        PathManager.set_logging(before[2])
+
+
+def evaluate(cfg: DictConfig, weights: Weights, report: bool = True) -> None:
+    """Of a training run's files, only the results, report and log change."""
     folder = RunFolder(cfg.train.output_dir)
     on_main(folder.create)
-    start_logging(folder.log)
-    logger.info(f"Scoring {checkpoint.source}.")
-    # Others' weights were trained on none of a user's images.
-    data = _read_data(
-        cfg, training=False, trained_on=checkpoint.trained_on if checkpoint.config else {}
-    )
-    _warn_if_crowded(cfg, data)
-    if checkpoint.class_names is None:
-        logger.info(f"{checkpoint.source} names no classes; taking the data's, in order.")
-        cfg.model.classification.num_classes = len(data.class_names)
-    evaluation = Evaluation(cfg, data, checkpoint.class_names or data.class_names)
-    scores = evaluation(trained_model(cfg, checkpoint).to(choose_device(cfg.train.device)))
-    report_evaluation(folder, checkpoint, evaluation)
-    return scores
+    with _as_a_guest(folder.log):
+        logger.info(f"Scoring {weights.source}.")
+        # Others' weights were trained on none of a user's images.
+        trained_on = weights.trained_on if weights.config else {}
+        data = _read_data(cfg, training=False, trained_on=trained_on)
+        _warn_if_crowded(cfg, data)
+        if weights.class_names is None:
+            logger.info(f"{weights.source} names no classes; taking the data's, in order.")
+            cfg.model.classification.num_classes = len(data.class_names)
+        evaluation = Evaluation(cfg, data, weights.class_names or data.class_names)
+        evaluation(runnable(cfg, weights))
+        if report:
+            report_evaluation(folder, weights, evaluation)
 
 
 def train(cfg: DictConfig, resume: bool = False) -> None:
@@ -57,7 +94,7 @@ def train(cfg: DictConfig, resume: bool = False) -> None:
     with contextlib.ExitStack() as stack:
         on_main(lambda: stack.enter_context(folder.locked()))
         on_main(lambda: folder.refuse_overwriting(resume))
-        start_logging(folder.log)
+        stack.enter_context(_as_a_guest(folder.log))
         latest = on_main(folder.latest_checkpoint)
         if resume and latest is None:
             logger.warning(f"{folder.path} has no checkpoint to resume, so the run starts now.")
@@ -71,7 +108,7 @@ def _read_data(cfg: DictConfig, **how: Any) -> Data:
 
 
 def _warn_if_crowded(cfg: DictConfig, data: Data) -> None:
-    if data.max_objects > cfg.model.queries.count:
+    if data.max_objects > cfg.model.queries.count and not cfg.test.tiles:
         logger.warning(
             f"An image has {data.max_objects} objects, but {cfg.model.queries.count} queries can "
             "find only that many. Raise model.queries.count; evaluation's cap follows it."
@@ -82,18 +119,25 @@ def _batches(cfg: DictConfig, records: list[dict]) -> Batches:
     mapper = build(cfg.data.mapper, records=records)
     if getattr(mapper, "image_format", "RGB") != "RGB":
         raise UserError('The detectors take RGB. Give data.mapper image_format="RGB".')
+    if cfg.data.crop_size:
+        if not isinstance(mapper, Mapper):
+            raise UserError("Crops need adamixer's own data.mapper. Set data.crop_size=0.")
+        test, scale = (cfg.test.min_size, cfg.test.max_size), cfg.test.tile_scale or 1.0
+        records = draw_crops(records, cfg.data.crop_size, scale, test, cfg.train.seed)
+        mapper.expect(records)
     layout = records, mapper, cfg.train.batch_size, cfg.train.images_per_pass, cfg.train.seed
     if cfg.data.views:
         return Views(*layout, count=cfg.data.views, repeats=cfg.data.repeats)
     return Batches(*layout)
 
 
-def _log_plan(cfg: DictConfig, trainer: Trainer) -> None:
+def _log_plan(cfg: DictConfig, trainer: Trainer, images: int) -> None:
+    crops = f"{len(trainer.batches.records)} crops of " if cfg.data.crop_size else ""
     model = trainer.model
     sizes = [sum(p.numel() for p in each) / 1e6 for each in (trainer.trained, model.parameters())]
     logger.info(
         f"Training {sizes[0]:.1f}M of {type(model).__name__}'s {sizes[1]:.1f}M parameters on "
-        f"{len(trainer.batches.records)} images for {trainer.schedule}. Batch size "
+        f"{crops}{images} images for {trainer.schedule}. Batch size "
         f"{cfg.train.batch_size}, learning rate {trainer.schedule.peak:.3g}, {trainer.precision}, "
         f"{comm.get_world_size()} x {model.device}."
     )
@@ -125,7 +169,8 @@ def _train(cfg: DictConfig, folder: RunFolder, resumed: Checkpoint | None) -> No
     model = blank_model(cfg) if resumed else starting_model(cfg, data.class_names, start)
     if not resumed:
         require_trainable(model)
-    trainer = Trainer(cfg, model.to(choose_device(cfg.train.device)), _batches(cfg, records))
+    model.to(choose_device(cfg.train.device))
+    trainer = Trainer(cfg, model, _batches(cfg, records), len(records))
     if known and cfg.optimizer.lr is None:
         trainer.schedule.finetune_factor = cfg.train.finetune_factor
 
@@ -152,7 +197,7 @@ def _train(cfg: DictConfig, folder: RunFolder, resumed: Checkpoint | None) -> No
         state.clear()  # the optimiser keeps what it needs; this frees the rest
         resumed.model.clear()
         logger.info(f"Resuming from {resumed.source}, after step {trainer.steps}.")
-    _log_plan(cfg, trainer)
+    _log_plan(cfg, trainer, len(records))
     if trainer.finished:
         logger.warning("The run's length is used up. To train on, give a longer one.")
     on_main(record_start)

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from ..config import build
+from ..config.building import build
 from ..errors import UserError
 from ..modeling.detector import PARTS
 

@@ -4,7 +4,7 @@ import logging
 
 from detectron2.utils import comm
 
-from ..checkpoints import Checkpoint
+from ..assembly import Weights
 from ..evaluation.loop import Evaluation
 from ..report import write_report
 from .folder import RunFolder
@@ -14,7 +14,7 @@ from .trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def report_evaluation(folder: RunFolder, checkpoint: Checkpoint, evaluation: Evaluation) -> None:
+def report_evaluation(folder: RunFolder, checkpoint: Weights, evaluation: Evaluation) -> None:
     held = "no score threshold"
     if checkpoint.threshold is not None:
         held = f"the score threshold {checkpoint.threshold}"
@@ -43,6 +43,8 @@ def report_training(folder: RunFolder, trainer: Trainer, scoring: Evaluate | Non
 
 def _conditions(scored: Evaluation) -> str:
     test, data, extras = scored.cfg.test, scored.cfg.data, ""
+    if test.tiles:
+        extras += ", with tiles"
     if test.second_look:
         extras += ", with the second look"
     if test.score_threshold:

@@ -8,7 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..config import differences, plain
+from ..config.building import differences, plain
 from ..config.settings import May, may
 from ..data.catalog import Data
 from ..errors import UserError

@@ -4,7 +4,7 @@ import math
 
 from omegaconf import DictConfig
 
-from ..config import build
+from ..config.building import build
 
 WARMUP_START = 0.001
 LONGEST_WARMUP = 0.1  # of the run

@@ -38,12 +38,13 @@ class Trainer(TrainerBase):
     Every random choice follows from the seed and the step, so there is no random state to save.
     """
 
-    def __init__(self, cfg: DictConfig, model: Detector, batches: Batches) -> None:
+    def __init__(self, cfg: DictConfig, model: Detector, batches: Batches, images: int) -> None:
+        """An epoch is `images` samples, also where `batches` holds many crops of each."""
         super().__init__()
         self.settings = cfg.train
         self.model = model
         self.batches = batches
-        self.schedule = Schedule(cfg, batches.steps_per_epoch)
+        self.schedule = Schedule(cfg, math.ceil(images / batches.batch_size))
         self.optimizer = build_optimizer(cfg, model)
         self.trained = [p for group in self.optimizer.param_groups for p in group["params"]]
         self.average = build_average(model, cfg.train.ema_decay) if cfg.train.ema_decay else None

@@ -11,14 +11,16 @@ from omegaconf import DictConfig
 from torch.utils.data import SequentialSampler
 
 from ..atomic import write_json
-from ..config import build
+from ..config.building import build
 from ..data import read_image
 from ..data.catalog import Data
 from ..data.loader import Record, worker_count
 from ..distributed import failing_together, on_main
-from ..inference.pipeline import Inference
+from ..inference.module import Inference
+from ..inference.pipeline import Pipeline
 from ..logs import Progress
 from ..modeling import Detector
+from ..runtimes import Exported
 from ..speed import sharing_weights
 from .evaluator import DetectionEvaluator
 from .matches import Matches
@@ -40,8 +42,7 @@ class Evaluation:
     def __init__(self, cfg: DictConfig, data: Data, class_names: list[str]) -> None:
         self.cfg, self.data = cfg, data
         self.folder = Path(cfg.train.output_dir)
-        crowded = max(len(record["annotations"]) for record in data.val) > COCO_CAP
-        cap = max(COCO_CAP, cfg.model.queries.count) if crowded else COCO_CAP
+        cap = _cap(cfg, data.val)
         if cap != COCO_CAP:
             logger.info(f"Some images are crowded: evaluation counts up to {cap} detections each.")
         split = data.val_origin if not cfg.data.root else ""
@@ -52,7 +53,7 @@ class Evaluation:
         self.matches: Matches | None = None
         self.threshold: float | None = None
 
-    def __call__(self, model: Detector) -> dict[str, float]:
+    def __call__(self, model: Detector | Exported) -> dict[str, float]:
         """Writes results.json. Every process gets the scores that the data allows, in percent."""
         together = DatasetEvaluators(self.evaluators)
         together.reset()
@@ -69,13 +70,19 @@ class Evaluation:
         together.reset()  # pycocotools' objects are too large to keep while training
         return scores
 
-    def _detect(self, model: Detector, records: list[Record], evaluator: DatasetEvaluator) -> None:
-        inference = Inference(sharing_weights(model), **self.cfg.test)
+    def _detect(
+        self, model: Detector | Exported, records: list[Record], evaluator: DatasetEvaluator
+    ) -> None:
+        if isinstance(model, Exported):
+            inference, workers = Inference(model, self.cfg.test), 0
+        else:
+            inference = Inference(sharing_weights(model), self.cfg.test)
+            workers = worker_count(self.cfg.data.workers, model.device)
         loader = build_detection_test_loader(
             records,
             mapper=lambda record: {**record, **inference.prepare(read_image(record))},
             sampler=SequentialSampler(records),
-            num_workers=worker_count(self.cfg.data.workers, model.device),
+            num_workers=workers,
         )
         collector = DatasetEvaluator()  # scoring waits for the other processes, so it comes later
         collector.process = evaluator.process
@@ -93,6 +100,7 @@ class Evaluation:
         self.scores = {k: v for k, v in stored.get("bbox", {}).items() if v is not None}
         line = "  ".join(f"{key} {self.scores[key]:.1f}" for key in HEADLINE if key in self.scores)
         size = f"{self.cfg.test.min_size}/{self.cfg.test.max_size} px"
+        size += ", with tiles" if self.cfg.test.tiles else ""
         logger.info(
             f"{line or 'No AP, only detections,'}  on {len(self.data.val)} images at {size}"
         )
@@ -102,6 +110,14 @@ class Evaluation:
                 self.matches = Matches.from_cocoeval(evaluator.scored)
                 self.threshold = best_threshold(self.matches)
         return self.scores
+
+
+def _cap(cfg: DictConfig, records: list[Record]) -> int:
+    """COCO's, unless an image has more objects: then all that a model can detect there."""
+    crowded = [record for record in records if len(record["annotations"]) > COCO_CAP]
+    plan = Pipeline.of(lambda _: [], cfg.test, 1)
+    tiles = (len(plan.tiles_of((each["height"], each["width"]))) for each in crowded)
+    return max([COCO_CAP, *((1 + count) * cfg.model.queries.count for count in tiles)])
 
 
 def log_weakest(scores: dict[str, float]) -> None:

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import Metadata, MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
-from omegaconf import DictConfig
 
-from ..assembly import PathLike, config_and_weights, trained_model
-from ..checkpoints import Checkpoint
+from ..assembly import PathLike, config_and_weights, runnable
 from ..devices import choose_device
 from ..errors import UserError
-from .pipeline import Inference
+from .module import Inference, takes_originals
 
 
 def predictor_config(
@@ -34,9 +32,11 @@ def predictor_config(
     cfg.MODEL.META_ARCHITECTURE = adamixer_inference.__name__
     cfg.MODEL.DEVICE = str(choose_device(lazy.train.device))
     cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(lazy.test.score_threshold)
-    cfg.DATASETS.TEST = (class_metadata(lazy, checkpoint).name,)
+    cfg.DATASETS.TEST = (
+        class_metadata(*checkpoint.classes(lazy.model.classification.num_classes)).name,
+    )
     cfg.INPUT.FORMAT = "RGB"
-    cfg.INPUT.MIN_SIZE_TEST = 0 if lazy.test.second_look else lazy.test.min_size  # 0: as it is
+    cfg.INPUT.MIN_SIZE_TEST = 0 if takes_originals(checkpoint, lazy.test) else lazy.test.min_size
     cfg.INPUT.MAX_SIZE_TEST = lazy.test.max_size
     # MODEL.WEIGHTS stays empty. Detectron2 would only warn about weights that do not fit, and it
     # unpickles some formats freely, so the model loads its own.
@@ -50,9 +50,8 @@ def predictor_config(
     return cfg
 
 
-def class_metadata(lazy: DictConfig, checkpoint: Checkpoint) -> Metadata:
-    """The checkpoint's class names and category ids, in Detectron2's catalogue."""
-    names, ids = checkpoint.classes(lazy.model.classification.num_classes)
+def class_metadata(names: list[str], ids: list[int]) -> Metadata:
+    """A model's class names and category ids, in Detectron2's catalogue."""
     # Detectron2's catalogue is global and never overwrites, so the name follows the contents.
     dataset = f"adamixer_{hashlib.sha256(json.dumps([names, ids]).encode()).hexdigest()[:16]}"
     return MetadataCatalog.get(dataset).set(
@@ -72,7 +71,8 @@ def adamixer_inference(cfg: CfgNode) -> Inference:
         raise UserError("Leave MODEL.WEIGHTS empty, and pass `weights` to predictor_config.")
     given = cfg.ADAMIXER
     lazy, checkpoint = config_and_weights(given.CONFIG, given.WEIGHTS, given.OVERRIDES)
-    class_metadata(lazy, checkpoint)  # the cfg may have come from another process
+    # The cfg may have come from another process.
+    class_metadata(*checkpoint.classes(lazy.model.classification.num_classes))
     names = (
         MetadataCatalog.get(cfg.DATASETS.TEST[0]).get("thing_classes")
         if cfg.DATASETS.TEST
@@ -80,10 +80,11 @@ def adamixer_inference(cfg: CfgNode) -> Inference:
     )
     if names and checkpoint.class_names not in (None, names):
         raise UserError(f"The classes of {cfg.DATASETS.TEST[0]} are not those of {given.WEIGHTS}.")
-    if lazy.test.second_look and cfg.INPUT.MIN_SIZE_TEST:
-        raise UserError("The second look resizes by itself: set test.min_size as an override.")
+    if takes_originals(checkpoint, lazy.test) and cfg.INPUT.MIN_SIZE_TEST:
+        raise UserError("This model resizes by itself: set test.min_size as an override.")
     lazy.test.score_threshold = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-    return Inference(trained_model(lazy, checkpoint).to(cfg.MODEL.DEVICE), **lazy.test)
+    lazy.train.device = cfg.MODEL.DEVICE
+    return Inference(runnable(lazy, checkpoint), lazy.test)
 
 
 META_ARCH_REGISTRY.register(adamixer_inference)

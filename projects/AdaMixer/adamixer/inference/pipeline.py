@@ -1,93 +1,113 @@
-"""The `test` settings applied to a detector. Evaluation and both predictors run this."""
+"""From images to detections, as the `test` settings say, around a detector in any runtime."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
-from detectron2.structures import Instances
-from torch import nn
+from PIL import Image
 
-from ..devices import autocast, choose_precision
+from .. import windows
 from ..errors import UserError
-from ..modeling import Detector
-from ..modeling.detector import Inputs
-from ..speed import fuse_for_inference
-from .second_look import SecondLook
+from ..found import Found
+from ..progress import progress
+from ..windows import Shape, Window
+from .merging import Look, merge
+
+# uint8 RGB [H, W, 3], all of one shape -> each one's detections, in those pixels.
+Run = Callable[[list[np.ndarray]], list[Found]]
+
+MAX_TILES = 20_000  # in one image
 
 
-class Inference(nn.Module):
-    """Takes Detectron2's input dicts, as `prepare` makes them. `detector` is the model that runs.
+@dataclass(frozen=True)
+class Pipeline:
+    """`fixed` is the one shape that `run` takes, if it pads to that. The rest is as in `test`."""
 
-    Args:
-        fuse: call `fuse_for_inference` on the detector, which then can no longer be trained.
-    """
+    run: Run
+    min_size: int
+    max_size: int
+    second_look: bool = False
+    tiles: bool = False
+    tile_scale: float = 0.0
+    batch_size: int = 1
+    fixed: Shape | None = None
 
-    def __init__(
-        self,
-        detector: Detector,
-        *,
-        min_size: int,
-        max_size: int,
-        precision: str,
-        score_threshold: float,
-        second_look: bool,
-        fuse: bool,
-        compile: bool,
-    ) -> None:
-        super().__init__()
-        self.detector = fuse_for_inference(detector, compile) if fuse else detector
-        self.min_size, self.max_size = min_size, max_size
-        self.precision = choose_precision(precision, detector.device)
-        self.score_threshold = score_threshold
-        self.second_look = SecondLook() if second_look else None
-        self.eval()
+    @classmethod
+    def of(cls, run: Run, test: Any, batch_size: int, fixed: Shape | None = None) -> "Pipeline":
+        looks = test["second_look"], bool(test["tiles"]), test["tile_scale"] or 0.0
+        return cls(run, test["min_size"], test["max_size"], *looks, batch_size, fixed)
 
-    def resized_shape(self, image: np.ndarray) -> tuple[int, int]:
-        return ResizeShortestEdge.get_output_shape(*image.shape[:2], self.min_size, self.max_size)
-
-    def resized(self, image: np.ndarray) -> dict[str, Any]:
-        """RGB [H, W, 3] -> a detector's input, at test size."""
-        resize = ResizeTransform(*image.shape[:2], *self.resized_shape(image))
-        return _as_input(resize.apply_image(image), image)
-
-    def prepare(self, image: np.ndarray) -> dict[str, Any]:
-        """RGB [H, W, 3] -> an input of this module. The second look cuts from the original."""
-        return _as_input(image, image) if self.second_look else self.resized(image)
-
-    @torch.no_grad()
-    def forward(self, inputs: Inputs) -> list[dict[str, Instances]]:
-        for x in inputs:
-            _require_bytes(x["image"])
-        if self.second_look is None:
-            found = self._run(inputs)
-        else:
-            images = (x["image"].permute(1, 2, 0).byte().cpu().numpy() for x in inputs)
-            found = [self.second_look(self._detect, image) for image in images]
-        return [{"instances": each[each.scores >= self.score_threshold]} for each in found]
-
-    def _detect(self, image: np.ndarray) -> Instances:
-        return self._run([self.resized(image)])[0]
-
-    def _run(self, inputs: Inputs) -> list[Instances]:
-        with autocast(self.precision, self.detector.device):
-            return [output["instances"] for output in self.detector(inputs)]
-
-
-def _as_input(pixels: np.ndarray, original: np.ndarray) -> dict[str, Any]:
-    height, width = original.shape[:2]
-    return {
-        "image": torch.from_numpy(pixels.copy()).permute(2, 0, 1),
-        "height": height,
-        "width": width,
-    }
-
-
-def _require_bytes(image: torch.Tensor) -> None:
-    """`DefaultPredictor` turns any array into floats, so only their values can tell."""
-    if image.is_floating_point():
-        least, most = image.aminmax()
-        if least < 0 or most > 255.5 or (most <= 1 and image.frac().any()):
+    def check(self, size: Shape) -> None:
+        """Refuse an image that cannot be resized, or whose tiles would take days."""
+        if 0 in self._shape(size):
+            raise UserError(f"{size[1]}x{size[0]} pixels is too thin to resize")
+        tiles = size[0] * size[1] * ((self.tile_scale or 1) / self.min_size) ** 2
+        if self.tiles and tiles > MAX_TILES:
             raise UserError(
-                f"The image's values run from {least:.3g} to {most:.3g}. Give uint8, from 0 to 255."
+                f"{size[1]}x{size[0]} pixels make over {MAX_TILES:,} tiles; lower test.tile_scale "
+                "or raise test.min_size"
             )
+
+    def _shape(self, size: Shape) -> Shape:
+        if self.fixed is None:
+            return windows.resized_shape(size, self.min_size, self.max_size)
+        scale = min(self.fixed[0] / size[0], self.fixed[1] / size[1])
+        return round(size[0] * scale), round(size[1] * scale)
+
+    def whole(self, size: Shape) -> Window:
+        self.check(size)
+        return Window((0, 0, size[1], size[0]), self._shape(size))
+
+    def tiles_of(self, size: Shape) -> list[Window]:
+        short, long = self.min_size, min(self.min_size * 4 // 3, self.max_size)
+        most = self.fixed or ((short, long) if size[1] >= size[0] else (long, short))
+        return windows.tiles(self.whole(size), most, self.tile_scale) if self.tiles else []
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[Found]:
+        """uint8 RGB [H, W, 3] each -> their detections, best first, at no threshold."""
+        return [merge(looks, _size(x)) for x, looks in zip(images, self.looks(images))]
+
+    def looks(self, images: Sequence[np.ndarray]) -> Iterable[list[Look]]:
+        """For each image: the look at all of it, and then the closer ones."""
+        wholes = [self.whole(_size(image)) for image in images]
+        for image, whole, first in zip(images, wholes, self._detect(list(zip(images, wholes)))):
+            closer = self.tiles_of(_size(image))
+            closer += windows.second_look(whole, first) if self.second_look else []
+            found = self._detect([(image, window) for window in closer])
+            yield [(whole, first), *zip(closer, found)]
+
+    def _detect(self, views: Sequence[tuple[np.ndarray, Window]]) -> list[Found]:
+        # Padding changes detections, so only windows of one shape share a pass.
+        by_shape = defaultdict(list)
+        for index, (_, window) in enumerate(views):
+            by_shape[window.shape].append(index)
+        found = {}
+        with progress("Tiles", "tile", len(views), passing=True) as bar:
+            for alike in by_shape.values():
+                for start in range(0, len(alike), self.batch_size):
+                    batch = alike[start : start + self.batch_size]
+                    found.update(zip(batch, self.run([cut(*views[index]) for index in batch])))
+                    bar.update(len(batch))
+        return [_in_image(found[index], window) for index, (_, window) in enumerate(views)]
+
+
+def cut(image: np.ndarray, window: Window) -> np.ndarray:
+    """What the detector is shown, resized as Detectron2 does it."""
+    x0, y0, x1, y1 = window.box
+    pixels = image[y0:y1, x0:x1]
+    if _size(pixels) == window.shape:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize(window.shape[::-1], Image.Resampling.BILINEAR))
+
+
+def _size(image: np.ndarray) -> Shape:
+    return image.shape[0], image.shape[1]
+
+
+def _in_image(found: Found, window: Window) -> Found:
+    sides, corner = np.float32(window.sides * 2), np.float32(window.box[:2] * 2)
+    scale = np.float32(np.divide(window.sides * 2, window.shape[::-1] * 2))
+    boxes = (found.boxes * scale).clip(0, sides) + corner
+    return found._replace(boxes=boxes).take(windows.box_sides(boxes) > 0)

@@ -93,7 +93,8 @@ class Detector(nn.Module):
         return (images - self.pixel_mean) / self.pixel_std
 
     def padded(self, side: int) -> int:
-        return side + -side % self.size_divisibility
+        step = self.size_divisibility
+        return (side + step - 1) // step * step  # so `torch.export` can tell that it is a multiple
 
     def batch(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Normalised, zero-padded images [B, 3, H, W], and their widths and heights [B, 2].

@@ -1,9 +1,10 @@
-"""What a second pass or a second look changed, and the graph between the queries."""
+"""What a second pass or closer looks changed, and the graph between the queries."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from detectron2.structures import Instances, pairwise_iou
 from matplotlib.artist import Artist
@@ -22,6 +23,7 @@ _SAME_SCORE = 0.02
 _COLORS = {"gained": "#4cf23c", "lost": "#ff6b6b", "adjusted": YELLOW, "unchanged": "white"}
 _BLUE = "#19d3ff"
 _WIDTH = 7.5  # inches
+_MOST_PAIRED = 1000  # of the boxes below the threshold
 _ROWS = 20  # in each of the list's two columns
 
 
@@ -66,21 +68,27 @@ def draw_second_pass(trace: Trace, names: Sequence[str], threshold: float) -> Im
     return finish(figure, _draw_changes(panels[2:], trace, first, trace.found, names, threshold))
 
 
-def draw_second_look(story: Explanation, names: Sequence[str], threshold: float) -> Image.Image:
-    whole, closer = story.whole, story.closer
-    if closer is None or story.window is None:
-        title = "No second look: the first saw too few small objects"
-        figure, (axes,) = grid(title, 1, 1, _WIDTH, aspect(whole))
-        _draw_found(axes, whole, "First look", whole.found, names, threshold)
+def draw_closer_looks(
+    story: Explanation, closer: Trace | None, names: Sequence[str], threshold: float
+) -> Image.Image:
+    """`closer` is the trace of one of the windows."""
+    whole = story.whole
+    if closer is None:
+        figure, (axes,) = grid("No window was worth a closer look", 1, 1, _WIDTH, aspect(whole))
+        _draw_found(axes, whole, "The whole image", whole.found, names, threshold)
         return finish(figure, [])
-    figure, panels = grid("The second look", 4, 2, _WIDTH, max(aspect(whole), 0.6))
-    _draw_found(panels[0], whole, "First look", whole.found, names, threshold)
-    box(panels[0], story.window, _BLUE, dashed=True)
-    title = "Second look: only its small boxes that are clear of the edges count"
+    figure, panels = grid("Closer looks", 4, 2, _WIDTH, max(aspect(whole), 0.6))
+    _draw_found(panels[0], whole, "The whole image", whole.found, names, threshold)
+    windows = np.array([window.box for window, _ in story.looks])
+    for window in windows:
+        box(panels[0], window, _BLUE, dashed=True)
+    title = "In a window: its small boxes count, unless an edge cuts them"
     _draw_found(panels[1], closer, title, closer.found, names, threshold)
-    keys = _draw_changes(panels[2:], whole, whole.found, story.found, names, threshold)
-    x0, y0, x1, y1 = story.window
-    panels[2].set(xlim=(x0, x1), ylim=(y1, y0))  # nothing changes outside it
+    # Faint boxes change nothing that is shown, and pairing costs the square of their number.
+    after = story.found[: _MOST_PAIRED + int((story.found.scores >= threshold).sum())]
+    keys = _draw_changes(panels[2:], whole, whole.found, after, names, threshold)
+    (x0, y0), (x1, y1) = windows[:, :2].min(0), windows[:, 2:].max(0)
+    panels[2].set(xlim=(x0, x1), ylim=(y1, y0))  # nothing changes outside them
     return finish(figure, [line_key("window", _BLUE, dashed=True), *keys])
 
 

@@ -9,12 +9,14 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from ..inference.pipeline import Inference
-from ..inference.second_look import Window
-from ..modeling import GraphModulator
+from ..inference.merging import Look, merge
+from ..inference.module import Inference, as_input
+from ..inference.pipeline import cut
+from ..modeling import Detector, GraphModulator
 from ..modeling.adamixer.sampling import SamplingPoints
 from ..modeling.detr.decoder import DecoderLayer
 from ..structures import Predictions
+from ..windows import Window
 
 
 @dataclass(frozen=True)
@@ -46,34 +48,27 @@ class Trace:
 @dataclass(frozen=True)
 class Explanation:
     whole: Trace
-    found: Instances  # at no threshold, after the second look if there is one
-    window: Window | None = None
-    closer: Trace | None = None  # of the window, in its own pixels
+    found: Instances  # at no threshold, after any closer looks
+    looks: list[Look]  # the closer ones
 
 
 def explain(model: Inference, image: np.ndarray) -> Explanation:
-    """Detect in a uint8 RGB image [H, W, 3] as `model` does, but in fp32 and keeping the steps."""
-    traces: list[Trace] = []
-
-    def detect(pixels: np.ndarray) -> Instances:
-        traces.append(_trace(model, pixels))
-        # Without `queries`, which mean nothing once two looks are merged.
-        fields = {k: v for k, v in traces[-1].found.get_fields().items() if k != "queries"}
-        return Instances(traces[-1].size, **fields)
-
-    if model.second_look is None:
-        found = detect(image)
-        return Explanation(traces[0], found)
-    found = model.second_look(detect, image)
-    window = model.second_look.choose_window(traces[0].found)
-    return Explanation(traces[0], found, window, traces[1] if window else None)
+    """Detect in a uint8 RGB image [H, W, 3] as `model` does, keeping the whole image's steps."""
+    size = image.shape[0], image.shape[1]
+    whole = trace_window(model, image, model.pipeline.whole(size))
+    if not model.takes_originals:
+        return Explanation(whole, whole.found, [])
+    (looks,) = model.pipeline.looks([image])
+    return Explanation(whole, merge(looks, size).instances(size), looks[1:])
 
 
 @torch.no_grad()
-def _trace(model: Inference, image: np.ndarray) -> Trace:
+def trace_window(model: Inference, image: np.ndarray, window: Window) -> Trace:
+    """In fp32, and in the window's own pixels."""
     detector = model.detector
-    x = model.resized(image)
-    (height, width), shape = image.shape[:2], x["image"].shape[1:]
+    assert isinstance(detector, Detector)
+    (width, height), shape = window.sides, window.shape
+    x = {**as_input(cut(image, window)), "height": height, "width": width}
     trace = Trace(x["image"].permute(1, 2, 0).numpy(), (height, width))
     scale = torch.tensor([width / shape[1], height / shape[0]])
     # A module may run many times, so these fill call by call until the decoder returns.

@@ -1,0 +1,1 @@
+"""ONNX export. It needs the optional packages of `adamixer[export]`."""

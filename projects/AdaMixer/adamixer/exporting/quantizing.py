@@ -1,0 +1,130 @@
+"""int8 by ONNX Runtime's quantiser, for the layers that can take it."""
+
+import logging
+import math
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime import quantization
+from torch import Tensor, nn
+
+from ..modeling import Detector
+from ..progress import progress
+from .graph import Deployed, without_logging
+
+logger = logging.getLogger(__name__)
+
+import os
+LEAST_WEIGHTS = 2**17  # of a linear layer: a smaller one costs too little to be worth the risk
+LEAST_SIGNAL = float(os.environ.get("DB", 20))  # a layer's output over its rounding noise, in decibels
+SMOOTHING = float(os.environ.get("ALPHA", 0.5))  # the share of an input channel's range that moves into the weights
+
+
+class Rescaled(nn.Module):
+    """The same linear layer, with its inputs' outlying channels evened out (SmoothQuant)."""
+
+    def __init__(self, linear: nn.Linear, ranges: Tensor) -> None:
+        super().__init__()
+        columns = linear.weight.abs().amax(0)
+        ranges, columns = (x.clamp(min=1e-3 * x.max() + 1e-9) for x in (ranges, columns))
+        self.factors = nn.Buffer(columns ** (1 - SMOOTHING) / ranges**SMOOTHING)
+        self.linear = linear
+        linear.weight.div_(self.factors)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(x * self.factors)
+
+
+class _Meter:
+    """A forward hook: each input channel's least and greatest value, and the output's variance."""
+
+    def __init__(self) -> None:
+        self.low: list[Tensor] = []
+        self.high: list[Tensor] = []
+        self.variance: list[Tensor] = []
+
+    def __call__(self, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        x, y = (t if isinstance(layer, nn.Linear) else t.movedim(1, -1) for t in (*inputs, output))
+        x, y = x.flatten(0, -2), y.flatten(0, -2)
+        self.low.append(x.amin(0))
+        self.high.append(x.amax(0))
+        self.variance.append(y[:: len(y) // 512 + 1].var(0, correction=0).mean())
+
+
+@torch.no_grad()
+def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str, bool]:
+    """Evens out the large linear layers, in place. Says by name which layers can go to int8."""
+    meters = {
+        name: _Meter()
+        for name, layer in detector.named_modules()
+        if type(layer) is nn.Conv2d
+        or (type(layer) is nn.Linear and layer.weight.numel() >= LEAST_WEIGHTS)
+    }
+    with ExitStack() as hooks:
+        for name, meter in meters.items():
+            hooks.enter_context(detector.get_submodule(name).register_forward_hook(meter))
+        for image in _counted(images, "Measuring layers"):
+            Deployed(detector)(torch.tensor(image[None]))
+
+    robust = {}
+    for name, meter in meters.items():
+        if not meter.low:
+            continue
+        layer = detector.get_submodule(name)
+        low, high = torch.stack(meter.low), torch.stack(meter.high)
+        if isinstance(layer, nn.Linear):
+            rescaled = Rescaled(layer, torch.maximum(-low, high).mean(0))
+            detector.set_submodule(name, rescaled)
+            low, high, name = low * rescaled.factors, high * rescaled.factors, f"{name}.linear"
+        step = (high.amax(1).clamp(min=0) - low.amin(1).clamp(max=0)).mean() / 255
+        noise = step**2 / 12 * layer.get_parameter("weight").square().flatten(1).sum(1).mean()
+        signal = 10 * math.log10((torch.stack(meter.variance).mean() + 1e-20) / (noise + 1e-20))
+        if os.environ.get("V"): print(name, round(signal, 1))
+        robust[name] = signal >= LEAST_SIGNAL
+    return robust
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, images: Sequence[np.ndarray]) -> None:
+        self.batches = ({"images": image[None]} for image in _counted(images, "Calibrating"))
+
+    def get_next(self) -> dict | None:
+        return next(self.batches, None)
+
+
+def quantized(model: onnx.ModelProto, layers: set[str], images: Sequence[np.ndarray]) -> onnx.ModelProto:
+    """With the weights and inputs of these layers in int8. Everything else stays as it is."""
+    kinds = ["Conv", "MatMul", "Gemm"]
+    nodes = [
+        node.name
+        for node in model.graph.node
+        if node.op_type in kinds and node.name.partition("/")[0] in layers
+    ]
+    with tempfile.TemporaryDirectory() as folder, without_logging():
+        quantization.quantize_static(
+            model,
+            Path(folder, "int8.onnx"),
+            _Reader(images),
+            op_types_to_quantize=kinds,
+            nodes_to_quantize=nodes,
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={
+                "OpTypesToExcludeOutputQuantization": kinds,
+                "QuantizeBias": False,
+                "CalibMovingAverage": True,  # the mean of the images' ranges, which clips outliers
+            },
+        )
+        return onnx.load(Path(folder, "int8.onnx"))
+
+
+def _counted(images: Sequence[np.ndarray], title: str) -> Iterable[np.ndarray]:
+    with progress(title, "image", len(images), passing=True) as bar:
+        for image in images:
+            yield image
+            bar.update()

@@ -1,0 +1,160 @@
+"""Exported files as weights: what they say of themselves, and running them without PyTorch."""
+
+import functools
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import UserError
+from .found import Found
+
+Session = Callable[[np.ndarray], Sequence[np.ndarray]]  # the graph's inputs -> its outputs
+
+OUTPUTS = ["boxes", "scores", "classes"]
+# The `test` settings that a file may store, and what holds where it does not.
+SETTINGS = {
+    "min_size": None,
+    "max_size": None,
+    "precision": "fp32",
+    "second_look": False,
+    "tiles": False,
+    "tile_scale": 0.0,
+}
+PADDING = (124, 116, 104)  # ImageNet's mean colour, which detectors normalise to about 0
+COMPILED_KEPT = 4
+
+
+def is_exported(weights: object) -> bool:
+    return str(weights).lower().endswith(".onnx")
+
+
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
+        raise UserError(
+            f"Exported files need {' and '.join(missing)}. In a clone of adamixer, run "
+            f'pip install ".[export]"; or anywhere, pip install {" ".join(missing)}'
+        )
+
+
+class Exported:
+    """It has a `Checkpoint`'s description, and is called as a `Pipeline`'s `run`."""
+
+    def __init__(self, source: str | os.PathLike[str], contents: bytes | None = None) -> None:
+        require("onnx", "onnxruntime")
+        import onnx
+
+        self.source = os.fspath(source)
+        if contents is None and not Path(source).expanduser().is_file():
+            raise UserError(f"There are no weights at {source}.")
+        # From bytes, so that a file cannot name others to be read as its weights.
+        self.contents = Path(source).expanduser().read_bytes() if contents is None else contents
+        try:
+            model = onnx.load_from_string(self.contents)
+            stored = {each.key: json.loads(each.value) for each in model.metadata_props}
+            (images,), (boxes, _, _) = model.graph.input, model.graph.output
+            _, height, width, _ = (d.dim_value for d in images.type.tensor_type.shape.dim)
+            classes = zip(stored["class_names"], stored["category_ids"], strict=True)
+            self.class_names, self.category_ids = map(list, zip(*classes))
+            self.threshold = None if stored["threshold"] is None else float(stored["threshold"])
+            self.trained_on = stored.get("trained_on") and dict(stored["trained_on"])
+            test = {name: stored.get(name, usual) for name, usual in SETTINGS.items()}
+            queries = boxes.type.tensor_type.shape.dim[1].dim_value
+        except Exception as error:  # a damaged or foreign file can fail in any way
+            raise UserError(
+                f"{source} is damaged, or `adamixer export` did not write it."
+            ) from error
+        if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+            raise UserError(f"{source} keeps its weights in other files, so it is not opened.")
+        self.class_names = [str(name) for name in self.class_names]
+        self.shape = (height, width) if height and width else None
+        self.int8 = bool(stored.get("int8"))
+        parts = {"classification": {"num_classes": len(self.class_names)}}
+        self.config = {"model": {**parts, "queries": {"count": queries}}, "test": test}
+        self.precision = test["precision"]
+
+    def classes(self, count: int) -> tuple[list[str], list[int]]:
+        return self.class_names, self.category_ids
+
+    @functools.cached_property
+    def session(self) -> Session:
+        """OpenVINO is the faster below fp32. In fp32 it gains nothing, and is slow to start."""
+        lower = self.int8 or self.precision != "fp32"
+        try:
+            if lower and importlib.util.find_spec("openvino"):
+                return openvino_session(self.contents, self.precision)
+            return onnxruntime_session(self.contents)
+        except Exception as error:  # neither runtime has a base for its errors
+            raise UserError(f"Cannot run {self.source}: {str(error).strip()[:300]}") from error
+
+    def __call__(self, images: list[np.ndarray]) -> list[Found]:
+        return [self._detect(image) for image in images]
+
+    def _detect(self, image: np.ndarray) -> Found:
+        outputs = self.session(np.ascontiguousarray(padded(image, self.shape)[None]))
+        found = Found(*(np.array(each[0]) for each in outputs))
+        if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
+            raise UserError(f"The outputs of {self.source} are not finite.")
+        return found
+
+
+def padded(image: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
+    """At the right and the bottom, to a file's fixed shape if it has one."""
+    if shape is None or shape == image.shape[:2]:
+        return image
+    filled = np.full((*shape, 3), PADDING, np.uint8)
+    filled[: image.shape[0], : image.shape[1]] = image
+    return filled
+
+
+def onnxruntime_session(contents: bytes) -> Session:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # errors are raised as well
+    options.intra_op_num_threads = _threads()
+    session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
+    return lambda images: session.run(OUTPUTS, {"images": images})
+
+
+def openvino_session(contents: bytes, precision: str) -> Session:
+    """`precision` is that of the backbone's floats. Positions and scores are always in fp32."""
+    core = _import_openvino().Core()
+    model = core.read_model(contents)
+    native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    half = native and precision in ("auto", "bf16")
+    in_backbone = set()
+    for node in reversed(model.get_ordered_ops()) if half else ():
+        if node.friendly_name.startswith(("backbone", "neck")) or node.name in in_backbone:
+            in_backbone.update(source.get_node().name for source in node.input_values())
+        else:
+            node.get_rt_info()["precise_0"] = ""
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
+        "INFERENCE_NUM_THREADS": _threads(),
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda images: request.infer([images], share_inputs=True).to_tuple()
+
+
+def _threads() -> int:
+    """As many as PyTorch would take, or 0 for the runtime's own choice."""
+    return int(os.environ.get("OMP_NUM_THREADS") or 0)
+
+
+def _import_openvino() -> Any:
+    """Without its converter, which would report this import to Intel over the network."""
+    converter = "openvino.tools.ovc"
+    if "openvino" not in sys.modules:
+        sys.modules[converter] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("openvino")
+        finally:
+            del sys.modules[converter]
+    return sys.modules["openvino"]
