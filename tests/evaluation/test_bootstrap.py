@@ -6,7 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from adamixer.cli import main
-from adamixer.evaluation.bootstrap import MatchedDetections, compare
+from adamixer.evaluation.bootstrap import average_precision, compare, match_results
 
 
 def scenes(seed, images=12):
@@ -53,10 +53,11 @@ def test_weighted_ap_is_pycocotools_on_the_resampled_images(seed):
     reference = COCOeval(coco, coco.loadRes(resampled(found)), "bbox")
     for step in (reference.evaluate, reference.accumulate, reference.summarize):
         step()
-    matched, weights = MatchedDetections(index(truth, 12), found), np.bincount(drawn, minlength=12)
+    matched, weights = match_results(index(truth, 12), found), np.bincount(drawn, minlength=12)
     for metric, position in (("AP", 0), ("APs", 3)):
-        ours = matched.average_precision(metric, weights[None])[0]
-        assert ours == pytest.approx(100 * reference.stats[position])
+        for resamples in (1, 300):  # narrow and wide arrays are summed in different ways
+            ours = average_precision(matched, metric, np.tile(weights, (resamples, 1)))
+            assert ours == pytest.approx(100 * reference.stats[position])
 
 
 def test_the_interval_is_paired():

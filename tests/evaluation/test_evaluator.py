@@ -1,4 +1,5 @@
 import json
+import math
 import random
 
 import pytest
@@ -113,8 +114,16 @@ def test_classes_are_matched_to_the_models_by_name(tmp_path):
     data = read(write_coco(tmp_path))
     found = VAL | {"e": [("bird", 1, 1, 50, 50)]}
     assert score(data, found, names=["dog", "bird", "cat"])["AP"] == pytest.approx(100)
-    with pytest.raises(UserError, match="does not know: dog"):
-        DetectionEvaluator(data.val_name, ["cat", "bird"], None)
+    with pytest.raises(UserError, match="does not know: cat, dog"):
+        DetectionEvaluator(data.val_name, ["Cat", "bird"], None)
+
+
+def test_classes_that_the_model_lacks_are_named_and_not_scored(tmp_path, caplog):
+    data = read(write_coco(tmp_path))
+    cats = {stem: [row for row in rows if row[0] == "cat"] for stem, rows in VAL.items()}
+    metrics = score(data, cats, names=["bird", "cat"])
+    assert [metrics["AP"], metrics["AP-cat"]] == pytest.approx([100, 100])
+    assert math.isnan(metrics["AP-dog"]) and "do not count in AP: dog." in caplog.text
 
 
 @pytest.mark.parametrize(("cap", "recall"), [(5, 4), (100, 83), (120, 100)])

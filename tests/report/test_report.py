@@ -17,7 +17,6 @@ import pytest
 from PIL import Image
 
 from adamixer.data import DetectionEvaluator
-from adamixer.evaluation.matches import Matches
 from adamixer.evaluation.threshold import best_threshold, sweep
 from adamixer.report import write_report
 from adamixer.report.curves import training_charts
@@ -45,7 +44,7 @@ def match(data, found):
         output = detections([row[:5] for row in rows], data.class_names, [row[5] for row in rows])
         evaluator.process([record], [output])
     scores = evaluator.evaluate()["bbox"]
-    return Matches.from_cocoeval(evaluator.scored), scores
+    return evaluator.matches, scores
 
 
 def dataset(root, labels, names=NAMES, **options):

@@ -34,3 +34,7 @@ def describe(problems: dict[str, list[str]], examples: int | None = None) -> str
             lines.append(f"  and {len(places) - examples:,} more")
     # File names need not be valid Unicode, and must still be printable.
     return "\n".join(lines).encode(errors="backslashreplace").decode()
+
+
+def few(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")

@@ -5,6 +5,9 @@ import logging
 from detectron2.utils import comm
 
 from ..checkpoints import Checkpoint
+from ..data.report import few
+from ..data.splits import as_list
+from ..evaluation.evaluator import describe_unscored
 from ..evaluation.loop import Evaluation
 from ..report import write_report
 from .folder import RunFolder
@@ -47,9 +50,13 @@ def _conditions(scored: Evaluation) -> str:
         extras += ", with the second look"
     if test.score_threshold:
         extras += f", without detections below {test.score_threshold}"
+    if data.classes:
+        extras += f", for the classes {few(scored.data.class_names)}"
+    source = " + ".join(as_list(data.root or data.val or "COCO"))
+    unscored = f" {describe_unscored(scored.unscored)}" if scored.unscored else ""
     return (
-        f"Scored on {len(scored.data.val):,} images of {data.root or data.val or 'COCO'} at "
-        f"{test.min_size}/{test.max_size} px{extras}. Figures are in percent."
+        f"Scored on {len(scored.data.val):,} images of {source} at "
+        f"{test.min_size}/{test.max_size} px{extras}. Figures are in percent.{unscored}"
     )
 
 

@@ -1,16 +1,15 @@
 """A paired bootstrap over images, for the difference in AP between two sets of detections."""
 
-import contextlib
-import copy
-import io
 from dataclasses import dataclass
 
 import numpy as np
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from tqdm import tqdm
+
+from .matches import IOUS, RECALLS, Detections, Matches, Ranking, match
 
 AREAS = {"AP": "all", "APs": "small"}
-RESAMPLES_AT_ONCE = 50  # bounds memory on full COCO
+_AT_ONCE = 2**19  # detections times resamples, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -24,51 +23,61 @@ class Difference:
     high: float
 
 
-class MatchedDetections:
-    """pycocotools matches each image once; AP under any weighting of the images follows."""
+def match_results(truth: COCO, results: list[dict], cap: int = 100) -> Matches:
+    """Matches a list in COCO's results format, on every image and category."""
+    image_ids, category_ids = sorted(truth.imgs), sorted(truth.cats)
+    images, labels = ({key: i for i, key in enumerate(ids)} for ids in (image_ids, category_ids))
+    found = Detections(
+        np.array([images[result["image_id"]] for result in results], int),
+        np.array([labels[result["category_id"]] for result in results], int),
+        np.array([result["bbox"] for result in results], float).reshape(-1, 4),
+        np.array([result["score"] for result in results], float),
+    )
+    return match(truth, image_ids, category_ids, found, cap)
 
-    def __init__(self, truth: COCO, detections: list[dict], cap: int = 100) -> None:
-        with contextlib.redirect_stdout(io.StringIO()):
-            matching = COCOeval(truth, truth.loadRes(copy.deepcopy(detections)), "bbox")
-            params = matching.params
-            params.areaRng = [params.areaRng[params.areaRngLbl.index(a)] for a in AREAS.values()]
-            params.maxDets = [cap]
-            matching.evaluate()
-        self.recalls = params.recThrs
-        shape = len(params.catIds), len(AREAS), len(params.imgIds)
-        self.matches = np.array(matching.evalImgs, object).reshape(shape)
 
-    def average_precision(self, metric: str, weights: np.ndarray) -> np.ndarray:
-        """[R, images], how often each resample draws each image -> [R]; NaN with no objects."""
-        per_class = []
-        for images in self.matches[:, list(AREAS).index(metric)]:
-            present = [(i, match) for i, match in enumerate(images) if match is not None]
-            objects = np.zeros(len(images))
-            for i, match in present:
-                objects[i] = np.count_nonzero(match["gtIgnore"] == 0)
-            if objects.any():
-                per_class.append(self._class_ap(present, weights, weights @ objects))
-        scores = np.array(per_class).reshape(-1, len(weights))
-        with np.errstate(invalid="ignore"):
-            return 100 * np.nansum(scores, 0) / np.isfinite(scores).sum(0)
+def average_precision(matches: Matches, metric: str, weights: np.ndarray) -> np.ndarray:
+    """[R, images], how often each resample draws each image -> [R]; NaN with no objects."""
+    draws = np.ascontiguousarray(weights.T, np.int32)
+    total, classes = np.zeros((2, len(weights)))
+    rankings = list(matches.rankings(AREAS[metric]))
+    for ranking in tqdm(rankings, f"Resampling {metric}", leave=False, delay=2, disable=None):
+        step = max(_AT_ONCE // max(len(ranking.image), len(ranking.object_image)), 1)
+        for start in range(0, len(weights), step):
+            some = slice(start, start + step)
+            objects = draws[ranking.object_image, some].sum(0)
+            total[some] += _class_ap(ranking, draws[ranking.image, some], np.maximum(objects, 1))
+            classes[some] += objects > 0
+    with np.errstate(invalid="ignore"):
+        return 100 * total / classes
 
-    def _class_ap(self, present: list, weights: np.ndarray, objects: np.ndarray) -> np.ndarray:
-        order = np.argsort(-np.concatenate([m["dtScores"] for _, m in present]), kind="stable")
-        image = np.concatenate([np.full(len(m["dtScores"]), i) for i, m in present])[order]
-        matched = np.concatenate([m["dtMatches"] for _, m in present], 1)[:, order] > 0
-        counted = ~np.concatenate([m["dtIgnore"] for _, m in present], 1)[:, order].astype(bool)
-        total = np.zeros(len(weights))
-        for start in range(0, len(weights), RESAMPLES_AT_ONCE):
-            rows = slice(start, start + RESAMPLES_AT_ONCE)
-            for hit, counts in zip(matched, counted):  # one IoU threshold each
-                drawn, hit = weights[rows, image[counts]], hit[counts]
-                true = drawn[:, hit].cumsum(1)
-                precision = true / np.maximum(drawn.cumsum(1)[:, hit], 1)
-                envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-                recall = true / np.maximum(objects[rows, None], 1)
-                reached = np.searchsorted(self.recalls, recall, "right")
-                total[rows] += (envelope * np.diff(reached, prepend=0)).sum(1)
-        return np.where(objects > 0, total / len(matched) / len(self.recalls), np.nan)
+
+def _class_ap(ranking: Ranking, drawn: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """How often each detection is drawn [N, R], and the number of objects [R] -> [R]."""
+    total, seen = np.zeros(len(objects)), _running(np.add, drawn)
+    for hit, counted in zip(ranking.hit, ranking.counted):  # one IoU threshold each
+        if not hit.any():
+            continue
+        true, kept = _running(np.add, drawn[hit]), seen[hit]
+        if not counted.all():
+            kept -= _running(np.add, drawn[~counted | hit])[hit[~counted | hit]] - true
+        envelope = _running(np.maximum, (true / np.maximum(kept, 1))[::-1])[::-1]
+        recall = true / objects
+        nearest = (recall * (len(RECALLS) - 1) + 0.5).astype(int)
+        reached = nearest + (RECALLS[nearest] <= recall)  # as searchsorted, which is slower
+        reached[1:] -= reached[:-1].copy()
+        total += (envelope * reached).sum(0)
+    return total / len(IOUS) / len(RECALLS)
+
+
+def _running(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """`accumulate` down the rows, which NumPy does a column at a time: slow for wide arrays."""
+    if values.shape[1] < 200:
+        return combine.accumulate(values, 0, values.dtype)
+    result = values.copy()
+    for above, row in zip(result, result[1:]):
+        combine(above, row, out=row)
+    return result
 
 
 def compare(
@@ -83,10 +92,10 @@ def compare(
     count = len(truth.imgs)
     draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), resamples)
     weights = np.concatenate([np.ones((1, count), int), draws])
-    sets = [MatchedDetections(truth, detections, cap) for detections in (first, second)]
+    sets = [match_results(truth, detections, cap) for detections in (first, second)]
     results = {}
     for metric in AREAS:
-        a, b = (each.average_precision(metric, weights) for each in sets)
+        a, b = (average_precision(each, metric, weights) for each in sets)
         if np.isfinite(a[0]):
             low, high = np.nanpercentile((b - a)[1:], [2.5, 97.5])
             results[metric] = Difference(*map(float, (a[0], b[0], b[0] - a[0], low, high)))

@@ -3,20 +3,26 @@
 import contextlib
 import io
 import json
+import logging
 import math
 from pathlib import Path
 
 import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.evaluation import COCOEvaluator, DatasetEvaluator
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
+from detectron2.structures import BoxMode
 from detectron2.utils import comm
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from ..atomic import replacing
 from ..data.catalog import prepare_data
+from ..data.report import few
 from ..errors import UserError
+from .matches import SIZES, Detections, Matches, match
+
+logger = logging.getLogger(__name__)
+
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # one image's labels [N], xywh [N, 4], scores [N]
 
 
 def ground_truth(dataset_name: str) -> COCO:
@@ -42,10 +48,6 @@ def ground_truth(dataset_name: str) -> COCO:
         for box in record["annotations"]
     ]
     categories = [{"id": i, "name": name} for i, name in zip(ids, metadata.thing_classes)]
-    return _index(images, categories, boxes)
-
-
-def _index(images: list[dict], categories: list[dict], boxes: list[dict]) -> COCO:
     coco = COCO()
     coco.dataset = {
         "info": {},
@@ -57,17 +59,6 @@ def _index(images: list[dict], categories: list[dict], boxes: list[dict]) -> COC
     with contextlib.redirect_stdout(io.StringIO()):
         coco.createIndex()
     return coco
-
-
-class _Scores(COCOeval):
-    """Lets any number of detections match a difficult object, as Pascal VOC does."""
-
-    def computeIoU(self, imgId: int | str, catId: int) -> np.ndarray:
-        ious = super().computeIoU(imgId, catId)
-        # A crowd can be matched again. Marked only now, the object keeps its plain IoU.
-        boxes = self._gts[imgId, catId]
-        boxes[:] = [box | {"iscrowd": 1} if box["area"] < 0 else box for box in boxes]
-        return ious
 
 
 def published_coco(split: str, class_names: list[str]) -> COCOEvaluator | None:
@@ -82,10 +73,10 @@ class DetectionEvaluator(DatasetEvaluator):
     """Box AP, in percent, over the images that it is shown.
 
     Not `COCOEvaluator`, which trusts a stale converted file, takes annotation id 0 for no match,
-    and keeps no matches.
+    keeps no matches, and is slow with many boxes or classes.
 
-    A size range or a class with no true boxes has no AP, and is NaN as in Detectron2. After
-    `evaluate`, the first process has pycocotools' matches and curves in `scored`.
+    A size range or a class with no true boxes has no AP, and is NaN as in Detectron2. So is a class
+    that the model lacks: `unscored` names those. After `evaluate`, the first process has `matches`.
 
     Args:
         dataset_name: a name in DatasetCatalog.
@@ -103,69 +94,81 @@ class DetectionEvaluator(DatasetEvaluator):
     ) -> None:
         self._output_dir = output_dir
         self._max_detections = max_detections
-        self._coco_api = truth = ground_truth(dataset_name)
-        ids = {category["name"]: class_id for class_id, category in truth.cats.items()}
-        self._category_ids = [ids.get(name) for name in class_names]
-        unknown = [n for n, i in ids.items() if n not in class_names and truth.catToImgs.get(i)]
-        if unknown:
+        self._truth = truth = ground_truth(dataset_name)
+        self._names = {class_id: truth.cats[class_id]["name"] for class_id in sorted(truth.cats)}
+        known = set(class_names)
+        self._category_ids = [i for i, name in self._names.items() if name in known]
+        labels = {self._names[i]: label for label, i in enumerate(self._category_ids)}
+        self._labels = np.array([labels.get(name, -1) for name in class_names], int)
+        present = [name for i, name in self._names.items() if truth.catToImgs.get(i)]
+        self.unscored = [name for name in present if name not in known]
+        if present and self.unscored == present:
             raise UserError(
-                f"The dataset has boxes of classes that the model does not know: {_few(unknown)}. "
-                f"The model's classes are {_few(class_names)}. Classes are matched by name."
+                "The dataset has only boxes of classes that the model does not know: "
+                f"{few(present)}. The model's classes are {few(class_names)}. Classes are matched "
+                "by name."
             )
+        if self.unscored:
+            logger.warning(describe_unscored(self.unscored))
         self.reset()
 
     def reset(self) -> None:
-        self._found: dict[int | str, list[dict]] = {}
-        self.scored: COCOeval | None = None
+        self._found: dict[int | str, Found] = {}
+        self.matches: Matches | None = None
 
     def process(self, inputs: list[dict], outputs: list[dict]) -> None:
         for x, output in zip(inputs, outputs):
             found = output["instances"].to("cpu")
-            self._found[x["image_id"]] = instances_to_coco_json(found, x["image_id"])
+            labels = self._labels[found.pred_classes.numpy()]
+            xyxy, kept = found.pred_boxes.tensor.numpy(), labels >= 0
+            xywh = BoxMode.convert(xyxy, BoxMode.XYXY_ABS, BoxMode.XYWH_ABS)
+            scores = found.scores.double().numpy()
+            self._found[x["image_id"]] = labels[kept], xywh[kept], scores[kept]
 
     def evaluate(self) -> dict:
         parts = comm.gather(self._found, dst=0)
         if not comm.is_main_process():
             return {}
         by_image = {image: found for part in parts for image, found in part.items()}
-        results = [
-            result | {"category_id": class_id}
-            for found in by_image.values()
-            for result in found
-            if (class_id := self._category_ids[result["category_id"]]) is not None
-        ]
         if self._output_dir:
-            with replacing(Path(self._output_dir, "coco_instances_results.json")) as file:
-                file.write(json.dumps(results).encode())
-        truth = self._coco_api
-        names = [truth.cats[class_id]["name"] for class_id in sorted(truth.cats)]
-        self.scored = self._score(results, list(by_image or truth.imgs))
-        # COCOeval.summarize has the cap of 100 written into its first figure.
-        precision = self.scored.eval["precision"][..., 0]  # [IoU, recall, class, size]
-        any_size = precision[..., 0]
+            self._write(by_image, Path(self._output_dir, "coco_instances_results.json"))
+        self.matches = matches = self._match(by_image)
+        any_size = matches.precision  # [IoU, recall, class]
         figures = {"AP": any_size, "AP50": any_size[0], "AP75": any_size[5]}
-        figures |= {f"AP{size}": precision[..., i] for i, size in enumerate("sml", 1)}
-        figures |= {f"AP-{name}": any_size[..., i] for i, name in enumerate(names)}
-        return {"bbox": {name: _percent(values) for name, values in figures.items()}}
+        scores = {name: _percent(values) for name, values in figures.items()}
+        scores |= {f"AP{size[0]}": _percent(matches.precision_of(size)) for size in SIZES[1:]}
+        scores |= {f"AP-{name}": math.nan for name in self._names.values()}
+        scores |= {f"AP-{n}": _percent(any_size[..., i]) for i, n in enumerate(matches.class_names)}
+        return {"bbox": scores}
 
-    def _score(self, results: list[dict], image_ids: list) -> COCOeval:
-        truth = self._coco_api
-        # COCO.loadRes does the same, but fails when there are no detections.
-        boxes = [r | {"area": r["bbox"][2] * r["bbox"][3], "iscrowd": 0} for r in results]
-        found = _index(truth.dataset["images"], truth.dataset["categories"], boxes)
-        scores = _Scores(truth, found, "bbox")
-        scores.params.imgIds = image_ids
-        scores.params.maxDets = [self._max_detections]
-        with contextlib.redirect_stdout(io.StringIO()):
-            scores.evaluate()
-            scores.accumulate()
-        return scores
+    def _match(self, by_image: dict[int | str, Found]) -> Matches:
+        image_ids = sorted(by_image or self._truth.imgs)
+        nothing: Found = np.zeros(0, int), np.zeros((0, 4)), np.zeros(0)
+        each = [by_image.get(image_id, nothing) for image_id in image_ids]
+        image = np.repeat(np.arange(len(each)), [len(labels) for labels, _, _ in each])
+        found = Detections(image, *map(np.concatenate, zip(*each)))
+        return match(self._truth, image_ids, self._category_ids, found, self._max_detections)
+
+    def _write(self, by_image: dict[int | str, Found], path: Path) -> None:
+        """An image at a time, since a dict for every detection would fill memory."""
+        with replacing(path) as file:
+            file.write(b"[")
+            separator = ""
+            for image_id, found in by_image.items():
+                results = [
+                    dict(image_id=image_id, category_id=self._category_ids[k], bbox=box, score=s)
+                    for k, box, s in zip(*(column.tolist() for column in found))
+                ]
+                if results:
+                    file.write((separator + json.dumps(results)[1:-1]).encode())
+                    separator = ", "
+            file.write(b"]")
+
+
+def describe_unscored(names: list[str]) -> str:
+    return f"Classes that the model lacks are not scored, and do not count in AP: {few(names)}."
 
 
 def _percent(precision: np.ndarray) -> float:
     known = precision[precision > -1]
     return float(100 * known.mean()) if known.size else math.nan
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

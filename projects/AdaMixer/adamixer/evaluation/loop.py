@@ -44,13 +44,14 @@ class Evaluation:
         cap = max(COCO_CAP, cfg.model.queries.count) if crowded else COCO_CAP
         if cap != COCO_CAP:
             logger.info(f"Some images are crowded: evaluation counts up to {cap} detections each.")
-        split = data.val_origin if not cfg.data.root else ""
+        split = "" if cfg.data.root or cfg.data.classes else data.val_origin
         offered = {"class_names": class_names, "max_detections": cap, "split": split}
         built = build(cfg.data.evaluators, dataset_name=data.val_name, **offered)
         self.evaluators = [evaluator for evaluator in built if evaluator is not None]
         self.scores: dict[str, float] = {}
         self.matches: Matches | None = None
         self.threshold: float | None = None
+        self.unscored: list[str] = []  # the data's classes that the model lacks
 
     def __call__(self, model: Detector) -> dict[str, float]:
         """Writes results.json. Every process gets the scores that the data allows, in percent."""
@@ -66,7 +67,7 @@ class Evaluation:
                 named = scores if isinstance(scores, dict) else {task: scores}
                 results[task] = {**results.get(task, {}), **named}
         scores = on_main(lambda: self._record(results))
-        together.reset()  # pycocotools' objects are too large to keep while training
+        together.reset()  # the detections are too large to keep while training
         return scores
 
     def _detect(self, model: Detector, records: list[Record], evaluator: DatasetEvaluator) -> None:
@@ -98,8 +99,8 @@ class Evaluation:
         )
         log_weakest(self.scores)
         for evaluator in self.evaluators:
-            if isinstance(evaluator, DetectionEvaluator) and self.scores:
-                self.matches = Matches.from_cocoeval(evaluator.scored)
+            if isinstance(evaluator, DetectionEvaluator) and evaluator.matches and self.scores:
+                self.matches, self.unscored = evaluator.matches, evaluator.unscored
                 self.threshold = best_threshold(self.matches)
         return self.scores
 

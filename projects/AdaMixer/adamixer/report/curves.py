@@ -11,7 +11,7 @@ from ..evaluation.threshold import sweep
 from .charts import Chart
 
 _MAX_CLASSES = 6  # more lines cannot be told apart; the table of classes has every curve
-_IOUS = {"0.5": 0, "0.75": 5, "0.9": 8}  # positions among COCOeval's thresholds
+_IOUS = {"0.5": 0, "0.75": 5, "0.9": 8}  # positions among COCO's thresholds
 
 
 def training_charts(metrics: Path) -> list[Chart]:

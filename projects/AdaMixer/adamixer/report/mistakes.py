@@ -3,9 +3,9 @@
 from collections import Counter
 
 import numpy as np
-from pycocotools.mask import iou
 
-from ..evaluation.matches import IOU, Matches
+from ..evaluation.matches import Matches
+from ..evaluation.overlaps import overlapping
 
 NOTHING = -1  # the class of a missed object's detection, and of a false alarm's object
 
@@ -34,28 +34,16 @@ class Outcome:
         """
         truth, found = self.matches.truth, self.matches.found
         pairs = Counter((label, label) for label in found.label[self.hits].tolist())
-        alarms, misses = (
-            _by_image(self.false_alarms, found.image),
-            _by_image(self.misses, truth.image),
+        alarms, misses = self.false_alarms, self.misses
+        near = overlapping(
+            *(found.xywh[alarms], found.image[alarms], truth.xywh[misses], truth.image[misses]),
+            crowd=np.zeros(len(misses), bool),
         )
-        taken_for = np.full(len(truth.label), NOTHING)
-        unpaired = set(self.false_alarms.tolist())
-        for image in alarms.keys() & misses.keys():
-            missed = misses[image]
-            overlaps = iou(found.xywh[alarms[image]], truth.xywh[missed], [0] * len(missed))
-            for alarm, row in zip(alarms[image], overlaps):
-                best = row.argmax()
-                if row[best] >= IOU:
-                    taken_for[missed[best]] = found.label[alarm]
-                    unpaired.remove(alarm)
-                    overlaps[:, best] = 0
-        pairs.update(zip(truth.label[self.misses].tolist(), taken_for[self.misses].tolist()))
-        pairs.update((NOTHING, label) for label in found.label[sorted(unpaired)].tolist())
+        order = np.lexsort((near.truth, -near.iou, near.found))
+        taken_for, unpaired = np.full(len(misses), NOTHING), np.ones(len(alarms), bool)
+        for alarm, miss in zip(near.found[order].tolist(), near.truth[order].tolist()):
+            if unpaired[alarm] and taken_for[miss] == NOTHING:
+                taken_for[miss], unpaired[alarm] = found.label[alarms[alarm]], False
+        pairs.update(zip(truth.label[misses].tolist(), taken_for.tolist()))
+        pairs.update((NOTHING, label) for label in found.label[alarms[unpaired]].tolist())
         return pairs
-
-
-def _by_image(indices: np.ndarray, images: np.ndarray) -> dict[int, list[int]]:
-    groups: dict[int, list[int]] = {}
-    for index, image in zip(indices.tolist(), images[indices].tolist()):
-        groups.setdefault(image, []).append(index)
-    return groups
