@@ -146,7 +146,7 @@ every_reader = pytest.mark.parametrize("write", ALL_WRITERS.values(), ids=ALL_WR
 
 
 def read(root, train=None, val=None, training=True, **options):
-    return prepare_data(root and str(root), train, val, training=training, **options)
+    return prepare_data(root, train, val, training=training, **options)
 
 
 def refusal(root, *args, **options) -> str:

@@ -14,9 +14,10 @@ from adamixer.data.mapper import Mapper
 from adamixer.evaluation.evaluator import DetectionEvaluator, published_coco
 
 data = dict(
-    root="",  # a dataset's folder; without it, `train` and `val` name registered datasets
+    root="",  # a dataset's folder, or a list; without it, `train` and `val` are registered names
     train="",  # found under `root`, or else coco_2017_train; a list is merged
     val="",  # found under `root`, or else coco_2017_val
+    classes=[],  # keep only the classes with these names; empty keeps all
     exif="",  # `upright` or `stored`: how photos with an EXIF rotation were labelled
     fraction=1.0,  # train on this share of the images, chosen by train.seed
     augmentations=[

@@ -30,6 +30,11 @@ def config(*overrides):
         ("optimizer.lr", "1e-4", 1e-4),
         ("train.epochs", "0.5", 0.5),
         ("data.train", "[a,2024]", ["a", "2024"]),
+        ("data.root", "[my data,~/b, 007]", ["my data", os.path.expanduser("~/b"), "007"]),
+        ("data.root", "['a,b','${c}']", ["a,b", "${c}"]),
+        ("data.root", "[2024] photos", "[2024] photos"),
+        ("data.classes", "[no,1.10,null]", ["no", "1.10", "null"]),
+        ("data.classes", "7", "7"),
         ("data.exif", "stored", "stored"),
         ("train.clip_norm", "None", None),
         ("test.second_look", "true", True),
@@ -162,7 +167,12 @@ def test_every_number_in_a_shipped_config_has_a_range(name):
 
 @pytest.mark.parametrize("name", ["adamixer/r50_1x", "adamixer/quick", "detr/r50_graph"])
 @pytest.mark.parametrize(
-    "more", [[], ["train.epochs=5", "train.max_minutes=600"], ["data.root=${a}"]]
+    "more",
+    [
+        [],
+        ["train.epochs=5", "train.max_minutes=600"],
+        ["data.root=${a}", "data.classes=['${b}',007]"],
+    ],
 )
 def test_a_saved_config_reloads_equal(name, more, tmp_path):
     cfg, folder = get_config(name, more), RunFolder(tmp_path)

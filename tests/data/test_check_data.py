@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from adamixer.commands import check_data
+from adamixer.commands.arguments import COMMANDS
 from adamixer.visualize.dataset import cooccurrence
 from adamixer.visualize.drawing import draw_boxes
 from dataset_files import TRAIN, VAL, put, read, write_voc, write_yolo
@@ -23,7 +24,7 @@ def full_report(output):
 
 def check(*arguments):
     parser = argparse.ArgumentParser()
-    check_data.add_arguments(parser)
+    COMMANDS["check-data"](parser)
     return check_data.run(parser.parse_args(map(str, arguments)))
 
 

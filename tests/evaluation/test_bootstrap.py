@@ -80,6 +80,13 @@ def test_the_command(shapes, short_run, tmp_path, capsys):
     assert [written["first"], written["second"]] == pytest.approx([scored, 100])
     assert "100.0" in capsys.readouterr().out
 
+    category = json.loads((shapes / "valid/_annotations.coco.json").read_text())["categories"]
+    [name] = [each["name"] for each in category if each["id"] == truth[0]["category_id"]]
+    assert main([*arguments, f"--classes={name}", f"--output={tmp_path / 'out.json'}"]) == 0
+    written = json.loads((tmp_path / "out.json").read_text())["AP"]
+    scored = json.loads((short_run / "results.json").read_text())["bbox"][f"AP-{name}"]
+    assert [written["first"], written["second"]] == pytest.approx([scored, 100])
+
     for text, message in [
         ("[", "not JSON"),
         ("[]", "no list"),

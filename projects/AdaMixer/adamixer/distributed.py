@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import torch
 from detectron2.utils import comm
 
 from .errors import UserError
@@ -28,4 +29,7 @@ def on_main(action: Callable[[], T]) -> T:
     """Run in the first process, and give all processes its result or its error."""
     with failing_together():
         result = action() if comm.is_main_process() else None
-    return comm.all_gather(result)[0]
+    results: list = [result]
+    if comm.get_world_size() > 1:  # gathering would take its memory once for every process
+        torch.distributed.broadcast_object_list(results, 0, comm._get_global_gloo_group())
+    return results[0]

@@ -54,7 +54,7 @@ def check_data(parser: ArgumentParser) -> None:
     file.
     """
     add = parser.add_argument
-    add("path", type=Path, metavar="PATH", help="the dataset's folder")
+    add("paths", type=Path, nargs="+", metavar="PATH", help="a dataset's folder; several merge")
     add(
         "--output",
         type=Path,
@@ -64,6 +64,7 @@ def check_data(parser: ArgumentParser) -> None:
     for name, purpose in (("train", "training"), ("val", "validation")):
         text = f"the {purpose} split (default: found); repeat it to merge several"
         add(f"--{name}", action="append", metavar="SPLIT", help=text)
+    add("--classes", action="append", metavar="NAME", help="keep this class; repeat it for more")
     add(
         "--exif",
         choices=("upright", "stored"),
@@ -135,7 +136,8 @@ def compare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("first", type=Path, help="a COCO results file, or an output folder that holds one")
     add("second", type=Path, help="another, for the same images")
-    add("--root", help="the dataset's folder, as data.root (default: a registered dataset)")
+    add("--root", action="append", help="as data.root; repeat it for several folders")
+    add("--classes", action="append", metavar="NAME", help="score this class; repeat it for more")
     add("--val", help="the split or registered dataset, as data.val")
     add("--resamples", type=int, default=1000, help="(default: %(default)s)")
     add("--max-detections", type=int, default=100, help="in an image (default: %(default)s)")

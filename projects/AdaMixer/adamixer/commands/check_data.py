@@ -13,7 +13,7 @@ from tabulate import tabulate
 from ..atomic import replacing
 from ..data import allow_large_images
 from ..data.dataset import Dataset, load
-from ..data.discovery import find_source
+from ..data.discovery import find_sources
 from ..data.report import describe
 from ..errors import UserError
 from ..visualize.dataset import draw_dataset
@@ -24,19 +24,20 @@ _ROWS, _KINDS, _PROBLEM_LINES = 20, 10, 25  # on the screen: of a table, and of 
 def run(args: argparse.Namespace) -> int:
     allow_large_images()
     try:
-        source = find_source(args.path)
-        if args.output and args.output.resolve().is_relative_to(Path(source.root).resolve()):
+        sources = find_sources(args.paths)
+        roots = [Path(source.root).resolve() for source in sources]
+        if args.output and any(map(args.output.resolve().is_relative_to, roots)):
             raise UserError("--output is inside the dataset, where pictures would join its images.")
-        dataset = load(
-            source, args.train, args.val, training=True, exif=args.exif, others=True, thorough=True
-        )
+        how = {"exif": args.exif, "classes": args.classes, "others": True, "thorough": True}
+        dataset = load(sources, args.train, args.val, training=True, **how)
     except UserError as error:
         print(error, file=sys.stderr)
         return 1
 
-    title = f"{source.format} in {source.root}"
+    title = "\n".join(f"{source.format} in {source.root}" for source in sources)
     full, brief = _summary(dataset, brief=False), _summary(dataset, brief=True)
-    print(title, brief.replace(source.root + os.sep, ""), sep="\n\n", end="\n\n")
+    shared = os.path.commonpath([source.root for source in sources])
+    print(title, brief.replace(shared + os.sep, ""), sep="\n\n", end="\n\n")
     if args.output or brief != full:
         path = (args.output or Path(tempfile.mkdtemp(prefix="adamixer-"))) / "report.txt"
         with replacing(path) as file:

@@ -10,6 +10,8 @@ from pycocotools.coco import COCO
 
 from ..atomic import write_json
 from ..data.catalog import prepare_data
+from ..data.classes import choose_classes
+from ..data.report import few
 from ..errors import UserError
 from ..evaluation.bootstrap import compare
 from ..evaluation.evaluator import ground_truth
@@ -27,10 +29,19 @@ def run(args: argparse.Namespace) -> int:
         truth, first, second = _read(args, paths, None)
     except UserError:  # a folder with no splits may have been scored whole, not its hold-out
         truth, first, second = _read(args, paths, {})
+    if args.classes:  # only now, so that detections of the other classes are no error
+        ids = {category["name"]: class_id for class_id, category in truth.cats.items()}
+        kept = choose_classes(args.classes, list(ids), ())
+        truth.cats = {ids[name]: truth.cats[ids[name]] for name in kept}
+        first, second = ([d for d in s if d["category_id"] in truth.cats] for s in (first, second))
     results = compare(truth, first, second, args.resamples, cap=args.max_detections)
 
     covered = [len({each["image_id"] for each in found}) for found in (first, second)]
     print(f"{len(truth.imgs)} images; there are detections for {covered[0]} and {covered[1]}.")
+    detected = {each["category_id"] for found in (first, second) for each in found}
+    absent = [c["name"] for i, c in truth.cats.items() if truth.catToImgs[i] and i not in detected]
+    if absent:
+        print(f"Neither detects {few(absent)}, which count as AP 0. --classes can omit them.")
     print("       first  second  difference  95% interval")
     for metric, r in results.items():
         interval = f"[{r.low:+.1f}, {r.high:+.1f}]"
@@ -54,7 +65,6 @@ def read_detections(path: Path, truth: COCO) -> list[dict]:
     if not isinstance(stored, list) or not stored:
         raise UserError(f"{path} holds no list of detections.")
     images, categories = ({str(key): key for key in ids} for ids in (truth.imgs, truth.cats))
-    detections = []
     for number, item in enumerate(stored, 1):
         where = f"Detection {number} of {path}"
         try:
@@ -71,5 +81,5 @@ def read_detections(path: Path, truth: COCO) -> list[dict]:
                 "them. Check --root and --val."
             )
         ids = {"image_id": images[image], "category_id": categories[category]}
-        detections.append({**ids, "bbox": [x, y, width, height], "score": score})
-    return detections
+        stored[number - 1] = {**ids, "bbox": (x, y, width, height), "score": score}  # saves memory
+    return stored

@@ -1,5 +1,6 @@
 """`key=value` overrides, read by the type of the value that they replace."""
 
+import contextlib
 import difflib
 import os
 from collections.abc import Sequence
@@ -46,6 +47,11 @@ def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
         OmegaConf.update(cfg, key, _parse(key, text, plain(present[key])), merge=False)
 
 
+def _literal(text: str) -> str:
+    """A path is never an interpolation."""
+    return os.path.expanduser(text).replace("${", r"\${")
+
+
 def _parse(key: str, text: str, present: Any) -> Any:
     kind = kind_of(key)
     try:
@@ -53,13 +59,15 @@ def _parse(key: str, text: str, present: Any) -> Any:
     except (yaml.YAMLError, ValueError):
         value = text
     takes_text = kind.holds("text") or kind.holds(text.strip("'\""))
-    if isinstance(value, list) and kind is not ANY and kind.holds(["text"]):
-        return [str(item) for item in value]  # a split may be named 2024
+    if text.startswith("[") and kind is not ANY and kind.holds(["text"]):
+        # Every item stays as it was typed: a class or a folder may be named 007, 1.10 or no.
+        with contextlib.suppress(yaml.YAMLError):
+            if isinstance(items := yaml.load(text, yaml.BaseLoader), list):
+                return [_literal(item) if isinstance(item, str) else item for item in items]
     if isinstance(present, str) if kind is ANY else takes_text:
         if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
             text = text[1:-1]
-        # Text settings are empty, never None, and a path is never an interpolation.
-        return "" if text in ("None", "null") else os.path.expanduser(text).replace("${", r"\${")
+        return "" if text in ("None", "null") else _literal(text)  # text is empty, never None
     value = None if text == "None" else value
     if isinstance(present, float) and type(value) is int and kind.holds(float(value)):
         return float(value)

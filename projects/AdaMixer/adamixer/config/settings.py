@@ -73,9 +73,10 @@ RESUME, MOVE, LOAD, DERIVE, FIXED = May.RESUME, May.MOVE, May.LOAD, May.DERIVE, 
 # Keys may have wildcards. A key takes the first row that matches it for its kind. What it may do
 # also comes from the rows of the sections that it is in.
 SETTINGS: dict[str, tuple[Kind, May]] = {
-    "data.root": (TEXT, MOVE),  # the data is compared itself
+    "data.root": (TEXT | list_of(TEXT), MOVE),  # the data is compared itself
     "data.train": (TEXT | list_of(TEXT), MOVE),
     "data.val": (TEXT | list_of(TEXT), MOVE),
+    "data.classes": (TEXT | list_of(TEXT | whole(0)), MOVE),
     "data.exif": (one_of("", "upright", "stored"), FIXED),
     "data.fraction": (number(1e-6, 1), FIXED),
     "data.augmentations": (list_of(ANY), FIXED),

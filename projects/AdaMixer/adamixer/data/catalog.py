@@ -3,21 +3,24 @@
 import hashlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
+from ..distributed import failing_together, on_main
 from ..errors import UserError
-from .dataset import CleanSplit, Dataset, load
-from .discovery import find_source
+from .dataset import Dataset, load, without_collection
+from .discovery import Roots, find_sources
 from .formats import registered
+from .labels import CleanSplit
 from .report import describe
-from .splits import Names, as_list, fingerprint
+from .splits import Names, as_list
 
 logger = logging.getLogger(__name__)
 
 _COCO_TRAIN, _COCO_VAL = "coco_2017_train", "coco_2017_val"
+_PROBES = 50  # images of a split that each process looks for
 
 
 @dataclass
@@ -36,27 +39,29 @@ class Data:
 
 
 def register_dataset(
-    root: str | os.PathLike,
+    root: Roots,
     name: str | None = None,
     *,
     train: Names = None,
     val: Names = None,
     exif: str | None = None,
+    classes: Names = None,
 ) -> dict[str, str]:
     """Checks a dataset's folder and registers its splits with Detectron2.
 
     Args:
-        root: the dataset's folder.
+        root: the dataset's folder, or a list of them to merge by class name.
         name: the start of the registered names. By default, the folder's name.
         train, val: split names, if they should not be found automatically. Lists are merged.
         exif: "upright" or "stored": how photos with an EXIF rotation were labelled.
+        classes: the names of the classes to keep. By default, all.
 
     Returns:
         Each split's name in the catalogues: {"train": "pets_train", "val": "pets_val", ...}.
     """
-    source = find_source(root)
-    path = source.root
-    dataset = load(source, train, val, training=True, exif=exif, others=True)
+    sources = find_sources(root)
+    dataset = load(sources, train, val, training=True, exif=exif, classes=classes, others=True)
+    path = dataset.root
     dataset.report.raise_errors()
     _log(dataset)
 
@@ -66,7 +71,7 @@ def register_dataset(
         owners = {n: MetadataCatalog.get(n).get("checked") for n in names if n in DatasetCatalog}
         return [n for n, owner in owners.items() if not owner or not (name or owner[1] == path)]
 
-    prefix = name or os.path.basename(path)
+    prefix = name or "+".join(os.path.basename(source.root) for source in sources)
     if name and clashes(name):
         raise UserError(f"{clashes(name)[0]} is registered already. Choose another name.")
     if clashes(prefix):
@@ -75,44 +80,69 @@ def register_dataset(
 
 
 def prepare_data(
-    root: str | None,
+    root: Roots | None,
     train: Names,
     val: Names,
     *,
     training: bool,
     exif: str | None = None,
     trained_on: Mapping[str, str] | None = None,
+    classes: Names = None,
+    shared: bool = False,
 ) -> Data:
     """Reads, checks and registers a run's data.
 
     Args:
-        root: the dataset's folder. Without it, splits are names in `DatasetCatalog`.
+        root: the dataset's folder, or a list of them to merge by class name. Without it, splits
+            are names in `DatasetCatalog`.
         train, val: a split's name, a list of them to merge by class name, or None to find it.
         training: False to read only what evaluation needs.
         exif: "upright" or "stored": how photos with an EXIF rotation were labelled.
         trained_on: `Data.fingerprint` of the run that is to be evaluated. Data with no validation
             split is then scored whole, unless it has that run's images. With None, which means
             that they are unknown, only the part that training would hold out is scored.
+        classes: the names of the classes to keep. By default, all.
+        shared: whether every process makes this call, so that only the first need read.
     """
-    train, val = as_list(train), as_list(val)
-    if root:
-        source = find_source(root)
-    else:
+    roots, train, val = as_list(root), as_list(train), as_list(val)
+    if not roots:
         if not train and (training or not val):
             train = [_COCO_TRAIN]
         if not val and train == [_COCO_TRAIN]:
             val = [_COCO_VAL]
-        source = registered.find(train + val if training or not val else val)
-    dataset = load(source, train, val, training=training, exif=exif, trained_on=trained_on)
-    dataset.report.raise_errors()
-    _log(dataset)
 
-    path = source.root
+    def read() -> Dataset:
+        needed = train + val if training or not val else val
+        sources = find_sources(roots) if roots else [registered.find(needed)]
+        dataset = load(
+            sources,
+            train,
+            val,
+            training=training,
+            exif=exif,
+            trained_on=trained_on,
+            classes=classes,
+        )
+        dataset.report.raise_errors()
+        _log(dataset)
+        return dataset
+
+    dataset = _read_once(read) if shared else read()
+    path = dataset.root
     label = os.path.basename(path) or (val or train)[0]
-    settings = path, root, train, val, training, exif, dataset.held_out
+    settings = (
+        path,
+        roots,
+        train,
+        val,
+        training,
+        exif,
+        as_list(classes),
+        dataset.splits["val"].origin,
+    )
     names = _register(dataset, f"{label}_{_digest(*settings)}", path)
     records = {key: split.records for key, split in dataset.splits.items()}
-    classes = next(iter(dataset.splits.values())).classes
+    ids = next(iter(dataset.splits.values())).classes
     made_split = None
     if dataset.held_out:
         made_split = {
@@ -120,16 +150,26 @@ def prepare_data(
             for key, split in records.items()
         }
     return Data(
-        class_names=list(classes),
-        category_ids=list(classes.values()),
+        class_names=list(ids),
+        category_ids=list(ids.values()),
         train=records.get("train", []),
         val=records["val"],
         val_name=names["val"],
         val_origin=dataset.splits["val"].origin,
         made_split=made_split,
         max_objects=max(len(r["annotations"]) for split in records.values() for r in split),
-        fingerprint=fingerprint([record["file_name"] for record in records.get("train", [])]),
+        fingerprint=dataset.fingerprint,
     )
+
+
+@without_collection()
+def _read_once(read: Callable[[], Dataset]) -> Dataset:
+    """The first process reads for all, but those whose machine keeps the images elsewhere."""
+    dataset = on_main(read)
+    splits = (split.records for split in dataset.splits.values())
+    probes = [record for each in splits for record in each[:: len(each) // _PROBES + 1]]
+    with failing_together():
+        return dataset if all(os.path.isfile(record["file_name"]) for record in probes) else read()
 
 
 def _summary(key: str, split: CleanSplit) -> str:

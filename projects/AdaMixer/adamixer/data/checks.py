@@ -39,6 +39,7 @@ def clean(
 ) -> list[dict]:
     """One split as Detectron2's records. Whatever is changed or wrong goes in the report.
 
+    Boxes of other classes than `classes` are checked, and then dropped.
     `relatives` were labelled along with these, so they too can tell the labels' orientation.
     """
     index = {name: position for position, name in enumerate(classes)}
@@ -65,6 +66,7 @@ def clean(
                 **({"difficult": 1} if box.difficult else {}),
             }
             for box in _clean_boxes(sample, width, height, report)
+            if box.name in index
         ]
         record = {"file_name": sample.image, "image_id": image_id, "height": height, "width": width}
         records.append(record | {"annotations": annotations})

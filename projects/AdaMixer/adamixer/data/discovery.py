@@ -1,7 +1,7 @@
 """Finding out which format a dataset is in."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..errors import UserError
@@ -11,14 +11,26 @@ from .formats.parsing import mentions
 from .labels import Source
 from .paths import fold, stem, suffix
 from .report import describe
+from .splits import as_list
 from .unread import may_hold_labels
 
+Roots = str | os.PathLike | Sequence[str | os.PathLike]
 Find = Callable[[Folder], Source | None]
 _FILE_FOR_EACH_IMAGE: dict[str, Find] = {
     ".xml": voc.find,
     ".txt": yolo.find_without_yaml,
     ".json": labelme.find,
 }
+
+
+def find_sources(roots: Roots) -> list[Source]:
+    """One for each path. A path that is given twice, even by a link, counts once."""
+    paths: dict[str, str] = {}
+    for path in as_list(roots):
+        paths.setdefault(os.path.realpath(os.path.expanduser(path)), path)
+    if not paths:
+        raise UserError("Name a dataset's folder.")
+    return [find_source(path) for path in paths.values()]
 
 
 def find_source(path: str | os.PathLike) -> Source:

@@ -48,6 +48,15 @@ class Split:
 
 
 @dataclass
+class CleanSplit:
+    """A split after the checks."""
+
+    origin: str  # the user's name for it
+    records: list[dict]
+    classes: dict[str, int]  # name to the id in this split's own file, by class index
+
+
+@dataclass
 class Source:
     """A dataset whose splits have been found. Each is read only when it is needed."""
 

@@ -28,6 +28,15 @@ def without_overlap(
     return Split(kept, train.classes)
 
 
+def without_copies(train: Split, others: Split, finder: CopyFinder, report: Report) -> Split:
+    """`train` without copies of `others`, which are the validation images of other folders."""
+    copies = find_copies(train, others, finder)
+    for image, original in sorted(copies.items()):
+        kind = "Training images that are validation images of another folder, left out of training"
+        report.note(kind, f"{image}, a copy of {original}")
+    return Split([sample for sample in train.samples if sample.image not in copies], train.classes)
+
+
 def find_copies(split: Split, other: Split, finder: CopyFinder | None) -> dict[str, str]:
     """Images of `split` to their originals in `other`: by bytes, by name, and by `finder`."""
     ours, theirs = (

@@ -16,6 +16,11 @@ class Report:
     def note(self, kind: str, where: str) -> None:
         self.notes[kind].append(where)
 
+    def extend(self, other: "Report") -> None:
+        for ours, theirs in ((self.errors, other.errors), (self.notes, other.notes)):
+            for kind, places in theirs.items():
+                ours[kind] += places
+
     def raise_errors(self) -> None:
         if self.errors:
             raise UserError(

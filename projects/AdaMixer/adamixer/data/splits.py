@@ -14,21 +14,24 @@ MAX_HELD_OUT = 5000
 _PLAIN_NAMES = ("train", "val", "valid", "validation")
 _FINGERPRINT_IMAGES = 64
 
-Names = str | Sequence[str] | None  # one split, several to merge, or whichever is found
+Names = str | Sequence[str] | None  # one split or class, several, or whichever are found
 
 
-def as_list(names: Names) -> list[str]:
+def as_list(names: object) -> list[str]:
     listed = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
     return list(dict.fromkeys(str(name) for name in listed if name not in (None, "")))
+
+
+def require(wanted: list[str], names: Collection[str]) -> None:
+    for name in wanted:
+        if name not in names:
+            raise UserError(f"There is no split named {name!r}. The splits: {', '.join(names)}.")
 
 
 def choose(
     names: Collection[str], train: list[str], val: list[str], training: bool
 ) -> tuple[list[str], list[str]]:
     """The splits to read. With no `val`, one is to be held out of `train`."""
-    for name in train + val if training or not val else val:
-        if name not in names:
-            raise UserError(f"There is no split named {name!r}. The splits: {', '.join(names)}.")
     val = val or _only([name for name in names if name not in train], ["val"], "data.val")
     if val and not training:
         return [], val
@@ -104,19 +107,20 @@ def _shuffled(name: str) -> bytes:
     return hashlib.sha256(os.fsencode(name)).digest()
 
 
-def fingerprint(images: list[str]) -> dict[str, str]:
-    """A few images' digests, by a hash of their names. Finds them wherever they are moved."""
-    keyed = sorted((_name_key(image), image) for image in images)[:_FINGERPRINT_IMAGES]
-    return {key: digest(image) for key, image in keyed}
+def fingerprint(*folders: list[str]) -> dict[str, str]:
+    """Digests of a few images of each folder, by a hash of their names, to find them anywhere."""
+    marks = {}
+    for number, images in enumerate(folders):
+        for key, image in sorted((_name_key(i), i) for i in images)[:_FINGERPRINT_IMAGES]:
+            marks[f"{key}/{number}" if number else key] = digest(image)  # folders share names
+    return marks
 
 
 def shares_images(split: Split, marks: Mapping[str, str]) -> bool:
     """Whether the split has any image of a `fingerprint`."""
-    keyed = ((_name_key(sample.image), sample.image) for sample in split.samples)
-    return any(
-        key in marks and os.path.isfile(image) and digest(image) == marks[key]
-        for key, image in keyed
-    )
+    keys = {str(key).partition("/")[0] for key in marks}
+    named = (sample.image for sample in split.samples if _name_key(sample.image) in keys)
+    return any(os.path.isfile(image) and digest(image) in marks.values() for image in named)
 
 
 def _name_key(image: str) -> str:

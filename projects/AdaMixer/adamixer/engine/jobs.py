@@ -67,7 +67,8 @@ def train(cfg: DictConfig, resume: bool = False) -> None:
 def _read_data(cfg: DictConfig, **how: Any) -> Data:
     settings = cfg.data
     settings.exif = chosen_orientation(settings.exif) or ""
-    return prepare_data(settings.root, settings.train, settings.val, exif=settings.exif, **how)
+    how |= {"exif": settings.exif, "classes": settings.classes, "shared": True}
+    return prepare_data(settings.root, settings.train, settings.val, **how)
 
 
 def _warn_if_crowded(cfg: DictConfig, data: Data) -> None:

@@ -1,6 +1,7 @@
 """A paired bootstrap over images, for the difference in AP between two sets of detections."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from pycocotools.coco import COCO
@@ -75,7 +76,7 @@ def _running(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
     if values.shape[1] < 200:
         return combine.accumulate(values, 0, values.dtype)
     result = values.copy()
-    for above, row in zip(result, result[1:]):
+    for above, row in pairwise(result):
         combine(above, row, out=row)
     return result
 

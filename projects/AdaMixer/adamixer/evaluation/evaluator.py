@@ -153,11 +153,11 @@ class DetectionEvaluator(DatasetEvaluator):
         """An image at a time, since a dict for every detection would fill memory."""
         with replacing(path) as file:
             file.write(b"[")
-            separator = ""
+            ids, separator = self._category_ids, ""
             for image_id, found in by_image.items():
                 results = [
-                    dict(image_id=image_id, category_id=self._category_ids[k], bbox=box, score=s)
-                    for k, box, s in zip(*(column.tolist() for column in found))
+                    {"image_id": image_id, "category_id": ids[label], "bbox": box, "score": score}
+                    for label, box, score in zip(*(column.tolist() for column in found))
                 ]
                 if results:
                     file.write((separator + json.dumps(results)[1:-1]).encode())
