@@ -61,7 +61,7 @@ def register_dataset(
     """
     sources = find_sources(root)
     dataset = load(sources, train, val, training=True, exif=exif, classes=classes, others=True)
-    path = dataset.root
+    path = " + ".join(dataset.roots)
     dataset.report.raise_errors()
     _log(dataset)
 
@@ -128,7 +128,7 @@ def prepare_data(
         return dataset
 
     dataset = _read_once(read) if shared else read()
-    path = dataset.root
+    path = " + ".join(dataset.roots)
     label = os.path.basename(path) or (val or train)[0]
     settings = (
         path,
@@ -187,7 +187,8 @@ def _log(dataset: Dataset) -> None:
     splits = "; ".join(_summary(key, split) for key, split in dataset.splits.items())
     logger.info("%s, %d classes. %s", dataset.format, len(dataset.splits["val"].classes), splits)
     if dataset.report.notes:
-        logger.warning("%s", describe(dataset.report.notes, 2))
+        examples = max(2, len(dataset.roots))  # some notes have a line for each folder
+        logger.warning("%s", describe(dataset.report.notes, examples))
 
 
 def _register(dataset: Dataset, prefix: str, path: str) -> dict[str, str]:

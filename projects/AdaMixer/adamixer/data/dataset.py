@@ -26,7 +26,7 @@ _MAX_COMPARED_TO_NOTE = 2000
 @dataclass
 class Dataset:
     format: str
-    root: str  # the folders, joined by " + "
+    roots: list[str]
     report: Report = field(default_factory=Report)
     splits: dict[str, CleanSplit] = field(default_factory=dict)  # "train", "val", and any others
     unusable: list[str] = field(default_factory=list)  # other splits, that have errors
@@ -146,7 +146,7 @@ class _Loader:
         self.several = len(sources) > 1
         self.split_names = list(dict.fromkeys(name for s in sources for name in s.splits))
         formats = dict.fromkeys(source.format for source in sources)
-        self.dataset = Dataset(" + ".join(formats), " + ".join(source.root for source in sources))
+        self.dataset = Dataset(" + ".join(formats), [source.root for source in sources])
         for source in sources:
             self.dataset.report.extend(source.report)
         self.classes: list[str] = []  # of the splits in use
