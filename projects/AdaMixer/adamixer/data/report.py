@@ -16,6 +16,11 @@ class Report:
     def note(self, kind: str, where: str) -> None:
         self.notes[kind].append(where)
 
+    def extend(self, other: "Report") -> None:
+        for ours, theirs in ((self.errors, other.errors), (self.notes, other.notes)):
+            for kind, places in theirs.items():
+                ours[kind] += places
+
     def raise_errors(self) -> None:
         if self.errors:
             raise UserError(
@@ -34,3 +39,7 @@ def describe(problems: dict[str, list[str]], examples: int | None = None) -> str
             lines.append(f"  and {len(places) - examples:,} more")
     # File names need not be valid Unicode, and must still be printable.
     return "\n".join(lines).encode(errors="backslashreplace").decode()
+
+
+def few(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
