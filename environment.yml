@@ -21,6 +21,7 @@ dependencies:
   - pip
   - pip:
       - opencv-python==4.14.0.94
+      - av==19.1.0  # CUDA: av
       - timm==1.0.32
       - defusedxml==0.7.1
       - safetensors==0.8.0

@@ -24,6 +24,7 @@ setup(
         "pycocotools",
         "scipy",
         "opencv-python",
+        "av",
         "timm>=1.0.32",
         "huggingface_hub",
         "safetensors",

@@ -78,14 +78,32 @@ def predict(parser: ArgumentParser) -> None:
       photo.jpg --output found                    (DETR, with COCO's classes)
       --weights output/model_best.pth photos/ clip.mp4 --output found
       photo.jpg --output found --threshold 0.3 test.second_look=True
+      clip.mp4 --output found --classes car --classes bus --csv --text none
+      --weights output/model_best.pth new_photos/ --output to_correct --labels coco
 
     A file that cannot be read is named and passed over, and the exit code is then 1.
-    Ctrl-C keeps what is done. Only files that an earlier run wrote are ever replaced.
+    Ctrl-C keeps what is done. Only files that are as an earlier run wrote them are replaced.
     """
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="images, videos, and folders of them")
     _model(parser)
     add("--batch-size", type=int, metavar="N", help="(default: 8 on a GPU, 1 on a CPU)")
+    add("--classes", action="append", metavar="NAME", help="keep only this class; repeat for more")
+    add("--csv", action="store_true", help="write detections.csv too, a row for each detection")
+    add(
+        "--labels",
+        choices=("coco", "yolo"),
+        help="in place of drawings, write a dataset to correct: the images, least certain first, "
+        "with their detections as labels",
+    )
+    add("--line-width", type=int, metavar="PIXELS", help="(default: to suit each box)")
+    add("--font-size", type=int, metavar="PIXELS", help="(default: to suit each box)")
+    add(
+        "--text",
+        choices=("scores", "names", "none"),
+        default="scores",
+        help="beside each box: its class and score (the default), its class, or nothing",
+    )
     _overrides(parser)
 
 

@@ -10,6 +10,7 @@ from ..config import get_config
 from ..data.shapes import write_shapes
 from ..engine import jobs
 from ..engine.folder import RunFolder
+from ..found import Found
 from ..inference.predictor import Predictor
 from ..visualize.drawing import draw_detections
 
@@ -47,8 +48,9 @@ def _draw(weights: Path, files: list[Path], folder: Path) -> None:
     predictor = Predictor(weights=weights)
     folder.mkdir(exist_ok=True)
     for file, image, found in predictor.stream(zip(files, files)):
-        found.pred_boxes.scale(ZOOM, ZOOM)
+        boxes = ZOOM * found.pred_boxes.tensor.numpy()
+        zoomed = Found(boxes, found.scores.numpy(), found.pred_classes.numpy())
         large = image.repeat(ZOOM, 0).repeat(ZOOM, 1)
-        Image.fromarray(draw_detections(large, found, predictor.class_names)).save(
+        Image.fromarray(draw_detections(large, zoomed, predictor.class_names)).save(
             folder / file.name
         )

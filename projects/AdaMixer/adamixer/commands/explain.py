@@ -12,6 +12,7 @@ from PIL import Image
 
 from ..data import read_image
 from ..errors import UserError
+from ..found import Found
 from ..inference.predictor import Predictor
 from ..visualize.drawing import draw_detections, short
 from ..visualize.output import OutputFolder
@@ -51,10 +52,12 @@ def _pictures(predictor: Predictor, file: str, top: int, class_name: str | None)
     image, names, threshold = predictor.read(file), predictor.class_names, predictor.threshold
     story = explain(predictor.model, image)
     whole, kept = story.whole, story.found[story.found.scores >= threshold]
+    columns = kept.pred_boxes.tensor, kept.scores, kept.pred_classes
+    drawn = Found(*(column.cpu().numpy() for column in columns))
     pictures: Pictures = {
         "detections": (
             f"{len(kept)} with scores from {threshold:.3g}",
-            lambda: Image.fromarray(draw_detections(image, kept, names)),
+            lambda: Image.fromarray(draw_detections(image, drawn, names)),
         )
     }
 

@@ -6,15 +6,17 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from ..errors import Interrupted, UserError
 from ..inference.media import find_media
 from ..inference.predictor import Predictor
-from ..visualize.output import OutputFolder
-from . import silence_output
-from .predict_job import RESULTS, PredictJob
+from ..visualize.drawing import check_style
+from ..visualize.output import LEDGER, OutputFolder
+from . import label_job, silence_output
+from .label_job import LabelJob
+from .predict_job import RESULTS, TABLE, PredictJob
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,26 +25,39 @@ def run(args: argparse.Namespace) -> int:
     inputs = [word for word in words if word not in overrides]
     if not inputs:
         raise UserError("Name an image, a video or a folder.")
-    output = OutputFolder(args.output)
-    # Earlier drawings are passed over, unless their own folder is what was asked for.
-    asked_for = any(Path(path).resolve().is_relative_to(args.output.resolve()) for path in inputs)
+    style = {"line_width": args.line_width, "font_size": args.font_size, "labels": args.text}
+    check_style(**style)
+    output = OutputFolder(args.output, label_job.LEDGER if args.labels else LEDGER)
+    # Earlier copies are passed over, unless their own folder is what was asked for.
+    asked_for = any(map(output.holds, inputs))
     copies = find_media(inputs, lambda file: not asked_for and output.wrote(file))
-    output.reserve([RESULTS, *copies.values()], copies)
-    predictor = Predictor(
-        args.config_file,
-        args.weights,
-        overrides,
-        threshold=args.threshold,
-        batch_size=args.batch_size,
-    )
-    print(f"Using {predictor.weights}, with scores from {predictor.threshold:.3g}.", flush=True)
+    if args.labels:
+        label_job.replaceable(output, copies)
+        output.reserve([], copies)
+    else:
+        output.reserve([RESULTS, *[TABLE] * args.csv, *copies.values()], copies)
 
-    job = PredictJob(predictor, output, copies)
-    with _terminating_as_ctrl_c():
+    load = partial(Predictor, args.config_file, args.weights, overrides, batch_size=args.batch_size)
+    job: PredictJob
+    if args.labels:
+        threshold = load(threshold=args.threshold).threshold
+        predictor = load(threshold=label_job.LEAST_SHARE * threshold)
+        job = LabelJob(predictor, output, copies, args.classes, args.csv, args.labels, threshold)
+    else:
+        predictor = load(threshold=args.threshold)
+        job = PredictJob(predictor, output, copies, args.classes, args.csv, style)
+    print(f"Using {predictor.weights}, with scores from {job.threshold:.3g}.", flush=True)
+
+    with _handling(signal.SIGTERM, _as_ctrl_c):
         try:
             job.run()
         finally:
-            job.save()
+            # A second Ctrl-C would lose the results, or leave images with no labels.
+            with (
+                _handling(signal.SIGINT, signal.SIG_IGN),
+                _handling(signal.SIGTERM, signal.SIG_IGN),
+            ):
+                job.save()
             try:
                 print(job.summary(), flush=True)
             except BrokenPipeError:  # the work is done, whether or not anyone reads this
@@ -50,13 +65,14 @@ def run(args: argparse.Namespace) -> int:
     return 1 if job.errors else 0
 
 
-@contextmanager
-def _terminating_as_ctrl_c() -> Iterator[None]:
-    def interrupt(number: int, frame: object) -> NoReturn:
-        raise Interrupted(number)
+def _as_ctrl_c(number: int, frame: object) -> NoReturn:
+    raise Interrupted(number)
 
-    before = signal.signal(signal.SIGTERM, interrupt)
+
+@contextmanager
+def _handling(number: int, handler: Any) -> Iterator[None]:
+    before = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(number, before)

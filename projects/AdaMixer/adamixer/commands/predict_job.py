@@ -1,35 +1,60 @@
 """The work of `adamixer predict`: a drawn copy of each file, and one JSON file for them all."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from detectron2.structures import Instances
 from PIL import Image
 from tqdm import tqdm
 
 from ..atomic import write_json
 from ..errors import UserError
-from ..inference.predictor import Predictor
+from ..found import Found
+from ..inference.rows import COLUMNS, CORNERS, class_indices, rows, write_csv
 from ..inference.video import Video, is_video, writing_video
 from ..visualize.drawing import draw_detections, printable
 from ..visualize.output import OutputFolder
 
-RESULTS = "detections.json"
+if TYPE_CHECKING:
+    from ..inference.predictor import Predictor
+
+RESULTS, TABLE = "detections.json", "detections.csv"
+
+Entry = dict[str, Any]
+Key = TypeVar("Key")
 
 
 class PredictJob:
-    """Gathers results as they come, so that they can be saved at any moment."""
+    """Gathers results as they come, so that they can be saved at any moment.
 
-    def __init__(self, predictor: Predictor, output: OutputFolder, copies: dict[str, str]) -> None:
+    Args:
+        copies: the name of each input's copy.
+        classes: the names of those to keep, or None for all.
+        style: options of `draw_detections`.
+    """
+
+    title, copy_key = "Drawings", "drawn"
+
+    def __init__(
+        self,
+        predictor: "Predictor",
+        output: OutputFolder,
+        copies: dict[str, str],
+        classes: Sequence[str] | None,
+        csv: bool,
+        style: dict[str, Any],
+    ) -> None:
         self.predictor, self.output, self.copies = predictor, output, copies
-        self.images: list[dict[str, Any]] = []
-        self.videos: list[dict[str, Any]] = []
+        self.threshold, self.csv, self.style = predictor.threshold, csv, style
+        self.classes = class_indices(classes or predictor.class_names, predictor.class_names)
+        self.images: list[Entry] = []
+        self.videos: list[Entry] = []
         self.errors: list[dict[str, str]] = []
-        self.drawings: list[tuple[dict[str, Any], Path]] = []
+        self.written: list[tuple[Entry, list[str]]] = []  # each input's own files
         self.finished = False
 
     def run(self) -> None:
@@ -40,6 +65,14 @@ class PredictJob:
                 self._video(file)
         self.finished = True
 
+    def _stream(
+        self, images: Iterable[tuple[Key, np.ndarray]]
+    ) -> Iterator[tuple[Key, np.ndarray, Found]]:
+        for key, pixels, instances in self.predictor.stream(images):
+            columns = instances.pred_boxes.tensor, instances.scores, instances.pred_classes
+            found = Found(*(column.numpy() for column in columns))
+            yield key, pixels, only(found, np.isin(found.classes, self.classes))
+
     def _images(self, files: list[str]) -> None:
         def readable() -> Iterator[tuple[str, np.ndarray]]:
             for file in files:
@@ -48,26 +81,33 @@ class PredictJob:
                 progress.update()
 
         with _progress("Images", "image", len(files)) as progress:
-            for file, pixels, found in self.predictor.stream(readable()):
-                entry = {**self._about(file, pixels), "detections": self._list(found)}
-                self.images.append({**entry, "drawn": None})
-                self.output.save(self.copies[file], Image.fromarray(self._draw(pixels, found)))
-                self.images[-1] = entry
-                self.drawings.append((entry, self.output.path / self.copies[file]))
+            for file, pixels, found in self._stream(readable()):
+                self._image(file, pixels, found)
+
+    def _image(self, file: str, pixels: np.ndarray, found: Found) -> None:
+        entry = {**self._about(file, pixels), "detections": self._list(found)}
+        self.images.append(entry)
+        self.output.save(self.copies[file], Image.fromarray(self._draw(pixels, found)))
+        self._note_drawing(entry, self.copies[file])
 
     def _video(self, file: str) -> None:
         video, name = Video(file), self.copies[file]
-        frames: list[dict[str, Any]] = []
+        entry: Entry = {}
+        frames: list[Entry] = []
+
+        def saved(path: Path) -> None:
+            self.output.record(path)
+            self._note_drawing(entry, name)
+
         with (
             _progress(printable(Path(file).name), "frame", video.stated_frames) as progress,
-            writing_video(self.output.path / name, video.fps, self.output.record) as write,
+            writing_video(self.output.path / name, video.fps, saved) as write,
         ):
-            for seconds, pixels, found in self.predictor.stream(video):
+            for seconds, pixels, found in self._stream(video):
                 write(self._draw(pixels, found))
                 if not frames:
-                    about = self._about(file, pixels)
-                    self.videos.append({**about, "fps": video.fps, "frames": frames})
-                    self.drawings.append((self.videos[-1], self.output.path / name))
+                    entry.update(self._about(file, pixels), fps=video.fps, frames=frames)
+                    self.videos.append(entry)
                 when = {"frame": len(frames), "seconds": round(seconds, 3)}
                 frames.append({**when, "detections": self._list(found)})
                 progress.update()
@@ -81,68 +121,94 @@ class PredictJob:
             self.errors.append({"file": printable(file), "error": printable(str(error))})
             tqdm.write(f"Error: {printable(str(error))}", sys.stderr)
 
-    def _draw(self, pixels: np.ndarray, found: Instances) -> np.ndarray:
-        return draw_detections(pixels, found, self.predictor.class_names)
+    def _draw(self, pixels: np.ndarray, found: Found) -> np.ndarray:
+        return draw_detections(pixels, found, self.predictor.class_names, **self.style)
 
-    def _about(self, file: str, pixels: np.ndarray) -> dict[str, Any]:
+    def _note_drawing(self, entry: Entry, name: str) -> None:
+        entry["drawn"] = printable(name)
+        self.written.append((entry, [name]))
+
+    def _about(self, file: str, pixels: np.ndarray) -> Entry:
         height, width = pixels.shape[:2]
-        drawn = printable(self.copies[file])
-        return {"file": printable(file), "drawn": drawn, "width": width, "height": height}
+        return {"file": printable(file), "drawn": None, "width": width, "height": height}
 
-    def _list(self, found: Instances) -> list[dict[str, Any]]:
-        columns = found.pred_boxes.tensor, found.scores, found.pred_classes
-        return [
-            {
-                "class_name": self.predictor.class_names[index],
-                "category_id": self.predictor.category_ids[index],
-                "score": score,
-                "box": [round(value, 2) for value in box],
-            }
-            for box, score, index in zip(*(column.tolist() for column in columns))
-        ]
+    def _list(self, found: Found) -> list[Entry]:
+        listed = rows(found, self.predictor.class_names, self.predictor.category_ids)
+        for row in listed:
+            row["box"] = [row.pop(corner) for corner in CORNERS]
+        return listed
+
+    def _pictures(self) -> Iterator[Entry]:
+        """Every image and every frame, with its file."""
+        yield from self.images
+        for video in self.videos:
+            yield from ({"file": video["file"], **frame} for frame in video["frames"])
 
     def save(self) -> None:
+        while True:
+            try:
+                self._write_results()
+                return
+            except (UserError, OSError):
+                if not self.written:
+                    raise
+                # On a full disk the detections matter more, as copies can be made from them.
+                for _ in range(len(self.written) // 10 + 1):
+                    self._remove_last_copy()
+
+    def _remove_last_copy(self) -> None:
+        entry, names = self.written.pop()
+        entry[self.copy_key] = None
+        for name in names:
+            (self.output.path / name).unlink(missing_ok=True)
+
+    def _write_results(self) -> None:
         results = {
             "weights": printable(self.predictor.weights),
-            "threshold": self.predictor.threshold,
+            "threshold": self.threshold,
             "box_format": "xyxy",
             "finished": self.finished,
             "errors": self.errors,
             "images": self.images,
             "videos": self.videos,
         }
-        while True:
-            try:
-                write_json(self.output.path / RESULTS, results)
-                self.output.record(self.output.path / RESULTS)
-                return
-            except (UserError, OSError):
-                if not self.drawings:
-                    raise
-                # On a full disk the detections matter more, as drawings can be made from them.
-                for _ in range(len(self.drawings) // 10 + 1):
-                    entry, drawing = self.drawings.pop()
-                    drawing.unlink(missing_ok=True)
-                    entry["drawn"] = None
+        write_json(self.output.path / RESULTS, results)
+        self.output.record(self.output.path / RESULTS)
+        if self.csv:
+            table = (
+                picture | found | dict(zip(CORNERS, found["box"]))
+                for picture in self._pictures()
+                for found in picture["detections"]
+            )
+            write_csv(self.output.path / TABLE, table, ("file", "frame", "seconds", *COLUMNS))
+            self.output.record(self.output.path / TABLE)
+        else:
+            self.output.discard(re.escape(TABLE))  # it would pass for this run's
 
     def summary(self) -> str:
-        frames = [frame for video in self.videos for frame in video["frames"]]
-        detections = sum(len(each["detections"]) for each in self.images + frames)
+        frames = sum(len(video["frames"]) for video in self.videos)
+        detections = sum(len(picture["detections"]) for picture in self._pictures())
         seen = _count(len(self.images), "image")
         if frames:
-            in_videos = _count(len(frames), "video frame")
+            in_videos = _count(frames, "video frame")
             seen = f"{seen} and {in_videos}" if self.images else in_videos
         lines = [
             f"{'Found' if self.finished else 'Stopped early, with'} "
             f"{_count(detections, 'detection')} in {seen}.",
-            f"  Drawings  {self.output.path}",
+            f"  {self.title:<10}{self.output.path}",
             f"  Results   {self.output.path / RESULTS}",
         ]
+        if self.csv:
+            lines.append(f"  Table     {self.output.path / TABLE}")
         if not detections and (self.images or frames):
             lines.append("A lower --threshold shows less certain detections.")
         if self.errors:
             lines.append(f"{_count(len(self.errors), 'file')} failed; see above.")
         return "\n".join(lines)
+
+
+def only(found: Found, kept: np.ndarray) -> Found:
+    return Found(found.boxes[kept], found.scores[kept], found.classes[kept])
 
 
 def _progress(title: str, unit: str, total: int) -> tqdm:

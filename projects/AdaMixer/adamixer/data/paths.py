@@ -77,6 +77,18 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
+def distinct(names: list[str]) -> list[str]:
+    """Numbers the names that repeat, also on a disk that ignores case."""
+    taken: dict[str, str] = {}
+    for name in names:
+        (stem, suffix), number = os.path.splitext(name), 1
+        while fold(name) in taken:
+            number += 1
+            name = f"{stem}-{number}{suffix}"
+        taken[fold(name)] = name
+    return list(taken.values())
+
+
 def is_absolute(path: str) -> bool:
     """On any system: labels are often written on another."""
     return re.match(r"/|[A-Za-z]:/", path) is not None

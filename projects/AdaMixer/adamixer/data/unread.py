@@ -16,6 +16,10 @@ from .report import Report
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".manifest", ".odgt")
 _BINARY = (".tfrecord", ".record", ".mat")
 _METADATA = ("notes.json", "dataset_meta.json", "task.json", "project.json")
+_PREDICTIONS = (
+    "detections.json",
+    "detections.csv",
+)  # `predict --labels` leaves them in its dataset
 _FOUR_NUMBERS = rb"(?<![\w.])-?\d[\d.]*([ \t,;]+-?\d[\d.]*){3}"
 _COORDINATES = rb'<(object|bndbox|box|polygon)[\s>]|"(points|bbox|xmin|x|coordinates|exterior)"\s*:'
 _DERIVED_IMAGES = re.compile(r"(?i)[\\/](Segmentation\w*|\w*Visualization|masks?)[\\/]")
@@ -23,7 +27,7 @@ _DERIVED_IMAGES = re.compile(r"(?i)[\\/](Segmentation\w*|\w*Visualization|masks?
 
 def may_hold_labels(path: str) -> bool:
     name = os.path.basename(path).lower()
-    if name in _METADATA or name.startswith(("readme", "licen", "labelmap")):
+    if name in _METADATA + _PREDICTIONS or name.startswith(("readme", "licen", "labelmap")):
         return False
     if suffix(path) == ".txt":
         return mentions(path, _FOUR_NUMBERS)

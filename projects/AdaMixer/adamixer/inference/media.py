@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..data.paths import fold, is_image, walk
+from ..data.paths import distinct, is_image, walk
 from ..errors import UserError
 from .video import is_video
 
@@ -33,22 +33,10 @@ def find_media(inputs: Sequence[str], is_output: Callable[[str], bool]) -> dict[
     if len(set(names)) < len(names):
         common = os.path.commonpath([os.path.dirname(os.path.abspath(file)) for file in files])
         names = [os.path.relpath(file, common) for file in files]
-    return dict(zip(files, _distinct([_writable(name) for name in names])))
+    return dict(zip(files, distinct([_writable(name) for name in names])))
 
 
 def _writable(name: str) -> str:
     """A new suffix follows the old one, so that a.bmp and a.tif stay apart."""
     suffixes = (".mp4",) if is_video(name) else (".png", ".jpg", ".jpeg")
     return name if name.lower().endswith(suffixes) else name + suffixes[0]
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """Numbers the names that repeat, also on a disk that ignores case."""
-    taken: dict[str, str] = {}
-    for name in names:
-        (stem, suffix), number = os.path.splitext(name), 1
-        while fold(name) in taken:
-            number += 1
-            name = f"{stem}-{number}{suffix}"
-        taken[fold(name)] = name
-    return list(taken.values())

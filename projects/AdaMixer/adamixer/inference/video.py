@@ -1,11 +1,14 @@
-"""Reading and writing video files, a frame at a time."""
+"""Reading and writing video files, a frame at a time.
+
+OpenCV reads, and PyAV writes: OpenCV's wheels cannot encode H.264. Only a video imports them.
+"""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from ..errors import UserError
@@ -16,6 +19,8 @@ VIDEO_SUFFIXES = (
 )
 _WHOLE = 0.9  # of the stated length, which may be an estimate or that of the sound
 _MAX_PIXEL_ASPECT = 8  # more is a damaged header
+_MAX_FPS = 999  # more is a container's clock, not a camera's
+_BT601 = 6  # the colour matrix that frames are converted with; untold, a browser guesses another
 
 
 def is_video(path: str) -> bool:
@@ -26,6 +31,8 @@ class Video:
     """Yields, once, each frame's seconds and its uint8 RGB [H, W, 3], as a player shows it."""
 
     def __init__(self, path: str) -> None:
+        import cv2
+
         if not os.path.isfile(path):
             raise UserError(f"{path}: there is no such file")
         self.path = path
@@ -38,6 +45,8 @@ class Video:
         self._frames, self._seconds = 0, 0.0
 
     def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
+        import cv2
+
         while (frame := self._capture.read()[1]) is not None:
             self._frames += 1
             self._seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
@@ -46,6 +55,8 @@ class Video:
 
     def _square_pixels(self, frame: np.ndarray) -> np.ndarray:
         """DV, DVD and HDV store pixels that are to be shown stretched or squeezed."""
+        import cv2
+
         wide, high = (
             self._capture.get(key) for key in (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN)
         )
@@ -73,39 +84,54 @@ class Video:
 def writing_video(
     path: Path, fps: float, on_saved: Callable[[Path], None]
 ) -> Iterator[Callable[[np.ndarray], None]]:
-    """A function that adds an RGB frame to an MP4 file. An interrupt saves the frames so far."""
+    """A function that adds an RGB frame to an MP4 file that browsers play.
+
+    An interrupt saves the frames so far.
+    """
+    import av
+
     partial = path.with_name(f".{os.getpid()}.partial.mp4")
-    writer, written = cv2.VideoWriter(), 0
-    # The codec counts time in 16 bits. A rate beyond that is a container's clock, not a camera's.
-    fps = round(fps, 2) if 0.01 <= fps <= 655 else 30
+    rate = Fraction(fps if 0.01 <= fps <= _MAX_FPS else 30).limit_denominator(1001)
+    # With faststart the index comes first, so that a browser plays before it has the whole file.
+    container = av.open(_for_ffmpeg(partial), "w", "mp4", {"movflags": "+faststart"})
+    stream = container.add_stream("libx264", rate, {"preset": "superfast", "crf": "21"})
+    stream.pix_fmt, stream.thread_type, stream.codec_context.colorspace = "yuv420p", "AUTO", _BT601
+    written, failed = 0, False
+
+    @contextmanager
+    def naming_failure() -> Iterator[None]:
+        nonlocal failed
+        try:
+            yield
+        except (av.FFmpegError, OSError) as error:
+            failed, size = True, f"{stream.width}x{stream.height}"
+            raise UserError(f"Cannot write {path} at {size}: {error.strerror}.") from None
 
     def write(frame: np.ndarray) -> None:
         nonlocal written
-        # The codec needs even sides, and OpenCV would crop to them.
         height, width = frame.shape[:2]
-        frame = cv2.copyMakeBorder(frame, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-        if not written:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            codec = cv2.VideoWriter.fourcc(*"mp4v")  # OpenCV's wheels cannot encode H.264
-            size = frame.shape[1::-1]
-            if not writer.open(_for_ffmpeg(partial), cv2.CAP_FFMPEG, codec, fps, size):
-                raise UserError(f"Cannot write {path} at {width}x{height} and {fps:g} fps.")
-        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        if height % 2 or width % 2:  # yuv420p needs even sides
+            frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
+        with naming_failure():
+            if not written:
+                stream.height, stream.width = frame.shape[:2]
+                path.parent.mkdir(parents=True, exist_ok=True)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         written += 1
 
     try:
         yield write
     finally:
-        writer.release()
         try:
-            if written:
-                # OpenCV's writer reports no failure, so read the file back.
-                stored = cv2.VideoCapture(_for_ffmpeg(partial), cv2.CAP_FFMPEG)
-                if stored.get(cv2.CAP_PROP_FRAME_COUNT) < written:
-                    raise UserError(f"Cannot write {path}. Is the disk full?")
-                partial.replace(path)
+            if written and not failed:
+                with naming_failure():
+                    container.mux(stream.encode())  # the frames that the encoder still holds
+                    container.close()
+                    partial.replace(path)
                 on_saved(path)
         finally:
+            with suppress(av.FFmpegError):  # the failure has been named already
+                container.close()
             partial.unlink(missing_ok=True)
 
 
@@ -114,4 +140,4 @@ def _for_ffmpeg(path: str | Path) -> str:
     try:
         return os.fsencode(Path(path).absolute()).decode()
     except UnicodeDecodeError:
-        raise UserError(f"{path}: OpenCV needs a path that is valid UTF-8; rename it") from None
+        raise UserError(f"{path}: a video needs a path that is valid UTF-8; rename it") from None

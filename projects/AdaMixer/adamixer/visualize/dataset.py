@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import sparse
 
 from ..data import read_image
 from .drawing import draw_boxes, plain, short
 from .fonts import fit_fonts
+from .placing import close_ups
 
 _MAX_CLASSES = 80  # the most frequent ones: more cannot be read in a picture
 _SAMPLES, _COLUMNS, _SAMPLE_SIZE = 12, 3, 640
+_CLOSE_UP, _GAP = 210, 5  # three make a sample's width
 
 Splits = dict[str, list[dict]]
 
@@ -60,17 +62,43 @@ def _samples(records: list[dict], class_names: list[str]) -> Figure:
     rows = math.ceil(len(chosen) / _COLUMNS)
     figure = Figure(figsize=(6 * _COLUMNS, 4.8 * rows), layout="constrained")
     for position, record in enumerate(chosen, 1):
-        scale = _SAMPLE_SIZE / max(record["width"], record["height"])
-        size = max(round(record["width"] * scale), 1), max(round(record["height"] * scale), 1)
-        image = np.asarray(Image.fromarray(read_image(record)).resize(size))
-        boxes = np.array([box["bbox"] for box in record["annotations"]]) * scale
-        boxes[:, 2:] += boxes[:, :2]
-        classes = [box["category_id"] for box in record["annotations"]]
+        picture, has_close_ups = _sample(record, class_names)
+        if has_close_ups:
+            inches = 6 * min(len(picture) / _SAMPLE_SIZE, 1) + 0.4
+            figure.set_figheight(max(figure.get_figheight(), inches * rows))
         axes = figure.add_subplot(rows, _COLUMNS, position)
-        axes.imshow(draw_boxes(image, boxes, [class_names[index] for index in classes], classes))
+        axes.imshow(picture)
         axes.set_title(plain(short(Path(record["file_name"]).name)))
         axes.set_axis_off()
     return figure
+
+
+def _sample(record: dict, class_names: list[str]) -> tuple[np.ndarray, bool]:
+    """An image with its boxes, and whether close-ups of small ones are under it."""
+    image = Image.fromarray(read_image(record))
+    boxes = np.array([box["bbox"] for box in record["annotations"]], dtype=float)
+    boxes[:, 2:] += boxes[:, :2]
+    classes = np.array([box["category_id"] for box in record["annotations"]])
+
+    def view(x: int, y: int, width: int, height: int, scale: float) -> Image.Image:
+        size = max(round(width * scale), 1), max(round(height * scale), 1)
+        pixels = np.asarray(image.resize(size, box=(x, y, x + width, y + height)))
+        moved = (boxes - [x, y, x, y]) * scale
+        seen = ((moved[:, 2:] > 0) & (moved[:, :2] < size)).all(1)
+        names = [class_names[index] for index in classes[seen]]
+        return Image.fromarray(draw_boxes(pixels, moved[seen], names, classes[seen].tolist()))
+
+    scale = _SAMPLE_SIZE / max(image.size)
+    whole = view(0, 0, *image.size, scale)
+    if not (windows := close_ups(boxes, classes, *image.size, scale)):
+        return np.asarray(whole), False
+    sheet = Image.new("RGB", (_SAMPLE_SIZE, whole.height + _GAP + _CLOSE_UP), "white")
+    for index, (x, y, side) in enumerate(windows):
+        ImageDraw.Draw(whole).rectangle([scale * at for at in (x, y, x + side, y + side)])
+        corner = index * (_CLOSE_UP + _GAP), whole.height + _GAP
+        sheet.paste(view(x, y, side, side, _CLOSE_UP / side), corner)
+    sheet.paste(whole)
+    return np.asarray(sheet), True
 
 
 def _class_counts(splits: Splits, shown: list[int], labels: list[str]) -> Figure:

@@ -1,5 +1,6 @@
-"""The folder that drawings go to. It replaces only files that it wrote itself."""
+"""The folder that results go to. It replaces only files that are as it wrote them."""
 
+import hashlib
 import json
 import os
 import re
@@ -11,24 +12,34 @@ from PIL import Image
 from ..atomic import replacing
 from ..errors import UserError
 
-LEDGER = ".adamixer-written"  # a line of JSON for each file: its name and size
+LEDGER = ".adamixer-written"  # a line of JSON for each file: its name and digest
 
 
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ledger: str = LEDGER) -> None:
         self.path = path
-        self._ledger = path / LEDGER
+        self._ledger = path / ledger
         if os.path.lexists(path) and not path.is_dir():
             raise UserError(f"--output names a folder, but {path} is a file.")
         lines = self._ledger.read_bytes().splitlines() if self._ledger.is_file() else []
         self._written = set(lines)
 
     def _entry(self, file: str | Path) -> bytes:
+        digest = hashlib.sha256()
+        with open(file, "rb") as stream:
+            while block := stream.read(2**20):
+                digest.update(block)
         name = os.path.relpath(os.path.realpath(file), os.path.realpath(self.path))
-        return json.dumps([name, os.path.getsize(file)]).encode()
+        return json.dumps([name, digest.hexdigest()]).encode()
+
+    def holds(self, file: str | Path) -> bool:
+        return Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self.path))
 
     def wrote(self, file: str | Path) -> bool:
-        return os.path.isfile(file) and self._entry(file) in self._written
+        """Whether an earlier run wrote this file, and nobody has changed it since."""
+        if not (self._written and self.holds(file) and os.path.isfile(file)):
+            return False
+        return self._entry(file) in self._written
 
     def reserve(self, names: Iterable[str], inputs: Iterable[str]) -> None:
         """Stop unless all these names can be written without harm, and then make the folder."""
@@ -41,7 +52,7 @@ class OutputFolder:
                 )
             if os.path.lexists(target) and not self.wrote(target):
                 raise UserError(
-                    f"{target} exists, and no earlier run wrote it. "
+                    f"{target} exists, and no earlier run wrote it in this form. "
                     "Move it, or choose another --output."
                 )
         try:
@@ -57,6 +68,11 @@ class OutputFolder:
             with self._ledger.open("ab") as ledger:
                 ledger.write(entry + b"\n")
             self._written.add(entry)
+
+    def write(self, name: str, content: bytes) -> None:
+        with replacing(self.path / name) as file:
+            file.write(content)
+        self.record(self.path / name)
 
     def save(self, name: str, picture: Image.Image) -> None:
         """As PNG or JPEG, by the name."""
