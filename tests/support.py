@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 from detectron2.structures import Boxes, Instances
 
@@ -137,3 +139,20 @@ def assert_same_detections(a, b, atol=0.0):
     assert torch.equal(a.pred_classes, b.pred_classes)
     torch.testing.assert_close(a.scores, b.scores, rtol=0, atol=atol)
     torch.testing.assert_close(a.pred_boxes.tensor, b.pred_boxes.tensor, rtol=0, atol=100 * atol)
+
+
+def dom_in_chromium(page):
+    """A local page's HTML once it has loaded."""
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on PATH")
+    assert chromium, "CI needs chromium on PATH"
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--allow-file-access-from-files", f"--user-data-dir={page.parent / 'profile'}"]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")  # it will not start as root otherwise
+    command = [chromium, *flags, "--dump-dom", page.as_uri()]
+    browser = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900)
+    assert browser.stdout, browser.stderr
+    return browser.stdout

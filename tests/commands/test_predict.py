@@ -1,11 +1,16 @@
+import csv
 import json
 import os
 import re
+import resource
 import signal
 import struct
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -15,10 +20,10 @@ from PIL import Image
 from adamixer import predictor_config
 from adamixer.cli import main
 from adamixer.commands import predict_job
+from adamixer.errors import UserError
 from adamixer.inference.media import find_media
 from adamixer.inference.video import Video, writing_video
-from adamixer.visualize.drawing import class_color, draw_boxes
-from support import ROOT
+from support import ROOT, dom_in_chromium
 from tiny_checkpoints import IDS, NAMES, noise, save_checkpoint
 
 
@@ -181,6 +186,8 @@ def test_a_run_into_an_input_folder_can_be_repeated(predict):
         (["a.png", "--threshold=50"], "from 0 to 1"),
         (["a.png", "--batch-size=0"], "at least 1"),
         (["a.png", "test.minsize=60"], "Did you mean test.min_size"),
+        (["a.png", "--classes=grösse"], "Did you mean 'größe'"),
+        (["a.png", "--line-width=0"], "line width is from 1"),
         (["test.min_size=60"], "Name an image"),
         (["absent.png"], "no file or folder absent.png"),
         (["empty"], "holds no images or videos"),
@@ -206,7 +213,9 @@ def test_a_videos_frames_give_what_the_same_images_give(predict):
         assert np.abs(frame - np.array(Image.open(f"out/{still}"), int)).mean() < 20
 
 
-@pytest.mark.parametrize(("fps", "written"), [(119.947, 119.95), (90000, 30)])
+@pytest.mark.parametrize(
+    ("fps", "written"), [(119.947, 119.947), (30000 / 1001, 29.97003), (90000, 30)]
+)
 def test_odd_sizes_and_rates_are_written(tmp_path, fps, written):
     path, saved = tmp_path / "a.mp4", []
     with writing_video(path, fps, saved.append) as write:
@@ -236,10 +245,10 @@ def test_a_video_that_is_cut_short_is_named_and_its_start_kept(predict):
 
 
 def test_a_video_too_wide_for_the_codec_does_not_stop_the_rest(predict):
-    found = predict(film("a.avi", [noise(256, 8200)]), film("b.avi", [noise()]), code=1)
+    found = predict(film("a.avi", [noise(256, 16400)]), film("b.avi", [noise()]), code=1)
     assert [video["file"] for video in found["videos"]] == ["b.avi"]
     assert [error["file"] for error in found["errors"]] == ["a.avi"]
-    assert "8200x256" in found["errors"][0]["error"]
+    assert "16400x256" in found["errors"][0]["error"]
 
 
 def test_a_video_that_states_its_length_by_a_clock_is_whole(tmp_path):
@@ -251,10 +260,10 @@ def test_a_video_that_states_its_length_by_a_clock_is_whole(tmp_path):
 def test_a_videos_frames_are_not_kept(predict, monkeypatch):
     frame, used, draw = noise(360, 480), [], predict_job.draw_detections
 
-    def watched(*arguments):
+    def watched(*arguments, **style):
         tracemalloc.start()  # from the first frame on
         used.append(tracemalloc.get_traced_memory()[0])
-        return draw(*arguments)
+        return draw(*arguments, **style)
 
     monkeypatch.setattr(predict_job, "draw_detections", watched)
     try:
@@ -268,11 +277,11 @@ def test_a_videos_frames_are_not_kept(predict, monkeypatch):
 def test_an_interrupt_keeps_what_was_done(predict, monkeypatch, number):
     calls, draw = [], predict_job.draw_detections
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **style):
         calls.append(1)
         if len(calls) == 4:
             signal.raise_signal(number)
-        return draw(*arguments)
+        return draw(*arguments, **style)
 
     monkeypatch.setattr(predict_job, "draw_detections", interrupted)
     inputs = picture("a.png"), film("a.avi", [noise()] * 5)
@@ -289,13 +298,100 @@ def test_an_interrupt_keeps_what_was_done(predict, monkeypatch, number):
     assert predict(*inputs)["finished"]
 
 
-def test_a_box_covers_its_own_pixels_and_its_label_stays_in_the_image():
-    image = np.zeros((100, 200, 3), np.uint8)
-    rows, columns = draw_boxes(image, [[20, 30, 60, 90]], [""], [5]).any(-1).nonzero()
-    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (20, 30, 59, 89)
-    drawn = draw_boxes(image, [[190, 0, 200, 90]], ["$x^$\n<b>"], [5])
-    assert drawn[89, 195].tolist() == [round(255 * value) for value in class_color(5)]
-    assert drawn[:12, 160:190].any(-1).mean() > 0.5 and not drawn[15:, :190].any()
+def test_a_video_is_what_browsers_play(tmp_path):
+    with writing_video(path := tmp_path / "a.mp4", 10, print) as write:
+        write(np.full((720, 1280, 3), (200, 40, 90), np.uint8))
+    data = path.read_bytes()
+    assert data.index(b"moov") < data.index(b"mdat")
+    with av.open(str(path)) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
+    assert np.abs(frames_of(path)[0].astype(int) - (200, 40, 90)).max() <= 4
+
+
+@pytest.mark.slow
+def test_chromium_plays_a_video(tmp_path):
+    with writing_video(tmp_path / "a.mp4", 10, print) as write:
+        for _ in range(5):
+            write(np.full((719, 1279, 3), (200, 40, 90), np.uint8))
+    # A video holds back the page's load, and so the dump, until it has a frame to show.
+    (page := tmp_path / "a.html").write_text("""<video src="a.mp4" preload="auto"></video><script>
+    onload = () => {
+      const video = document.querySelector("video");
+      const pen = document.createElement("canvas").getContext("2d");
+      pen.drawImage(video, 0, 0);
+      const colour = pen.getImageData(9, 9, 1, 1).data.slice(0, 3);
+      document.title = JSON.stringify([video.videoWidth, video.duration, ...colour]);
+    };</script>""")
+    width, seconds, *colour = json.loads(re.search("<title>(.*)</title>", dom_in_chromium(page))[1])
+    assert (width, seconds) == (1280, 0.5) and colour == pytest.approx([200, 40, 90], abs=6)
+
+
+@pytest.mark.parametrize("frames", [2, 60])
+def test_a_video_that_does_not_fit_the_disk_leaves_nothing(tmp_path, frames):
+    limits, saved, rng = resource.getrlimit(resource.RLIMIT_FSIZE), [], np.random.default_rng(0)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with (
+            pytest.raises(UserError, match="Cannot write"),
+            writing_video(tmp_path / "a.mp4", 10, saved.append) as write,
+        ):
+            for _ in range(frames):
+                write(rng.integers(0, 256, (200, 200, 3), np.uint8))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not saved and not list(tmp_path.iterdir())
+
+
+def test_the_table_has_the_chosen_classes_detections(predict):
+    inputs = picture("=a é.png"), film("a.avi", [noise(seed=1)] * 2)
+    every = predict(*inputs)
+    name = every["images"][0]["detections"][0]["class_name"]
+    kept = predict(*inputs, "--csv", f"--classes={name}")
+    pictures = [*every["images"], *every["videos"][0]["frames"]]
+    expected = [[d for d in each["detections"] if d["class_name"] == name] for each in pictures]
+    assert kept["images"][0]["detections"] == expected[0] != pictures[0]["detections"]
+    with open("out/detections.csv", encoding="utf-8-sig", newline="") as file:
+        header, *table = csv.reader(file)
+    assert ",".join(header) == "file,frame,seconds,class_name,category_id,score,x0,y0,x1,y1"
+    starts = ["'=a é.png", "", ""], ["a.avi", "0", "0.0"], ["a.avi", "1", "0.1"]
+    assert table == [
+        [*start, name, *map(str, [d["category_id"], d["score"], *d["box"]])]
+        for start, found in zip(starts, expected)
+        for d in found
+    ]
+    predict(inputs[0])
+    assert not Path("out/detections.csv").exists()
+
+
+def test_the_style_reaches_the_drawing(predict):
+    picture("a.png", noise(240, 400))
+    drawings = set()
+    for option in (
+        "--text=scores",
+        "--text=names",
+        "--text=none",
+        "--line-width=3",
+        "--font-size=8",
+    ):
+        predict("a.png", option)
+        drawings.add(Path("out/a.png").read_bytes())
+    assert len(drawings) == 5
+
+
+def test_drawing_and_saving_import_nothing_heavy():
+    program = """
+import sys
+sys.argv = ["adamixer"]
+import numpy as np
+from adamixer.commands import label_job
+from adamixer.inference import media
+from adamixer.visualize.drawing import draw_boxes
+assert draw_boxes(np.zeros((99, 99, 3), np.uint8), [9, 30, 50, 50], ["größe…"], [0]).any()
+assert not {"torch", "detectron2", "scipy", "matplotlib", "cv2", "av"} & set(sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.slow

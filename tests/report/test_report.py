@@ -7,8 +7,6 @@ import json
 import os
 import random
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -35,6 +33,7 @@ from dataset_files import (
     write_coco,
     write_voc,
 )
+from support import dom_in_chromium
 
 
 def match(data, found):
@@ -121,6 +120,29 @@ def test_a_worked_case(worked):
     )
     # 200x100 fills the frame's width of 560, and is centred in its height of 420.
     assert first.place == [0, 70, 560, 280] and first.paths["miss"] == "M84.0 70.0h56.0v56.0h-56.0z"
+
+
+def test_only_small_mistakes_get_close_ups(worked, tmp_path):
+    assert 'close-ups"' not in page(worked, WORKED_FOUND, tmp_path)
+    pixels = np.zeros((1000, 2000, 3), np.uint8)
+    pixels[500:510, 1500:1510] = 255
+    labels = {"a": [("cat", 1500, 500, 10, 10), ("dog", 100, 100, 400, 400)]}
+    root = write_coco(tmp_path / "wide", labels, labels)
+    for file in root.rglob("a.jpg"):
+        Image.fromarray(pixels).save(file)
+    content = coco_json(labels)
+    content["images"][0] |= {"width": 2000, "height": 1000}
+    put(root / "annotations/instances_val.json", content)
+    data = read(root, val="val", training=False)
+    found = {"a": [("dog", 100, 100, 400, 400, 0.9)]}
+    (picture,) = worst_pictures(Outcome(match(data, found)[0], 0.5), data.val)
+    (view,) = picture.close_ups
+    x, y, w, h = map(float, re.findall(r"[\d.]+", view.paths["miss"])[:4])
+    shown = Image.open(io.BytesIO(base64.b64decode(view.jpeg))).resize(view.frame).convert("L")
+    assert w > 24 and not view.paths["hit"] and [label.text for label in view.labels] == ["cat"]
+    bright = shown.point(lambda value: value > 127).getbbox()
+    assert bright == pytest.approx((x, y, x + w, y + h), abs=2)
+    assert page(data, found, tmp_path).count("<image") == 2
 
 
 def naive_counts(labels, found, threshold):
@@ -217,7 +239,7 @@ def test_large_images_shrink_and_a_lost_one_is_named(tmp_path):
     data = dataset(tmp_path / "set", VAL, size=(3000, 2000))
     os.remove(data.val[1]["file_name"])
     text = page(data, {}, tmp_path)
-    (jpeg,) = re.findall(r'base64,([^"]*)', text)
+    jpeg, _close_up = re.findall(r'base64,([^"]*)', text)
     assert Image.open(io.BytesIO(base64.b64decode(jpeg))).size == (700, 467)
     assert "d.jpg: there is no such file" in text
 
@@ -301,19 +323,9 @@ onload = () => {
 
 @pytest.mark.slow
 def test_the_report_in_chromium(hostile, tmp_path):
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium on PATH")
-    assert chromium, "CI needs chromium on PATH"
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")  # it will not start as root otherwise
-    command = [chromium, *flags, "--dump-dom", put(tmp_path / "probe.html", PROBE).as_uri()]
-    browser = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900)
-    output = re.search(r"<pre>(.+?)</pre>", browser.stdout, re.S)
-    assert output, browser.stderr
+    output = re.search(
+        r"<pre>(.+?)</pre>", dom_in_chromium(put(tmp_path / "probe.html", PROBE)), re.S
+    )
     seen = json.loads(html.unescape(output[1]))
     assert_names_are_text(seen.pop("dom"))
     assert seen == {"charts": 4, "overflows": False, "misses": [1, 0]}

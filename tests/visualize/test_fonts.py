@@ -46,3 +46,8 @@ def test_plots_miss_no_character(install, tmp_path):
         warnings.simplefilter("always")
         draw_dataset({"train": [record]}, NAMES, tmp_path)
     assert not [warning for warning in caught if "Glyph" in str(warning.message)]
+
+
+def test_the_usual_font_has_every_character_that_is_not_looked_up():
+    assumed = {code for code in range(0x10000) if fonts._IN_USUAL.fullmatch(chr(code))}
+    assert len(assumed) > 500 and assumed <= fonts._characters(fonts.USUAL)

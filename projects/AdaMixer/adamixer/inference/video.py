@@ -20,7 +20,7 @@ VIDEO_SUFFIXES = (
 _WHOLE = 0.9  # of the stated length, which may be an estimate or that of the sound
 _MAX_PIXEL_ASPECT = 8  # more is a damaged header
 _MAX_FPS = 999  # more is a container's clock, not a camera's
-_BT601 = 6  # the colour matrix that frames are converted with; untold, a browser guesses another
+_BT709, _BT601 = 1, 6
 
 
 def is_video(path: str) -> bool:
@@ -95,7 +95,10 @@ def writing_video(
     # With faststart the index comes first, so that a browser plays before it has the whole file.
     container = av.open(_for_ffmpeg(partial), "w", "mp4", {"movflags": "+faststart"})
     stream = container.add_stream("libx264", rate, {"preset": "superfast", "crf": "21"})
-    stream.pix_fmt, stream.thread_type, stream.codec_context.colorspace = "yuv420p", "AUTO", _BT601
+    codec = stream.codec_context
+    codec.pix_fmt, codec.thread_type = "yuv420p", "AUTO"
+    # The matrix that frames are converted with. Unless all three are stated, Chromium guesses.
+    codec.colorspace, codec.color_primaries, codec.color_trc = _BT601, _BT709, _BT709
     written, failed = 0, False
 
     @contextmanager
@@ -104,7 +107,7 @@ def writing_video(
         try:
             yield
         except (av.FFmpegError, OSError) as error:
-            failed, size = True, f"{stream.width}x{stream.height}"
+            failed, size = True, f"{codec.width}x{codec.height}"
             raise UserError(f"Cannot write {path} at {size}: {error.strerror}.") from None
 
     def write(frame: np.ndarray) -> None:
@@ -114,7 +117,7 @@ def writing_video(
             frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         with naming_failure():
             if not written:
-                stream.height, stream.width = frame.shape[:2]
+                codec.height, codec.width = frame.shape[:2]
                 path.parent.mkdir(parents=True, exist_ok=True)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         written += 1

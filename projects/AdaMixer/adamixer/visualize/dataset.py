@@ -80,24 +80,24 @@ def _sample(record: dict, class_names: list[str]) -> tuple[np.ndarray, bool]:
     boxes[:, 2:] += boxes[:, :2]
     classes = np.array([box["category_id"] for box in record["annotations"]])
 
-    def view(x: int, y: int, width: int, height: int, scale: float) -> Image.Image:
-        size = max(round(width * scale), 1), max(round(height * scale), 1)
-        pixels = np.asarray(image.resize(size, box=(x, y, x + width, y + height)))
+    def labelled(view: Image.Image, x: int, y: int, scale: float) -> Image.Image:
         moved = (boxes - [x, y, x, y]) * scale
-        seen = ((moved[:, 2:] > 0) & (moved[:, :2] < size)).all(1)
+        seen = ((moved[:, 2:] > 0) & (moved[:, :2] < view.size)).all(1)
         names = [class_names[index] for index in classes[seen]]
-        return Image.fromarray(draw_boxes(pixels, moved[seen], names, classes[seen].tolist()))
+        drawn = draw_boxes(np.asarray(view), moved[seen], names, classes[seen].tolist())
+        return Image.fromarray(drawn)
 
     scale = _SAMPLE_SIZE / max(image.size)
-    whole = view(0, 0, *image.size, scale)
+    whole = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
     if not (windows := close_ups(boxes, classes, *image.size, scale)):
-        return np.asarray(whole), False
+        return np.asarray(labelled(whole, 0, 0, scale)), False
     sheet = Image.new("RGB", (_SAMPLE_SIZE, whole.height + _GAP + _CLOSE_UP), "white")
     for index, (x, y, side) in enumerate(windows):
-        ImageDraw.Draw(whole).rectangle([scale * at for at in (x, y, x + side, y + side)])
-        corner = index * (_CLOSE_UP + _GAP), whole.height + _GAP
-        sheet.paste(view(x, y, side, side, _CLOSE_UP / side), corner)
-    sheet.paste(whole)
+        window = x, y, x + side, y + side
+        ImageDraw.Draw(whole).rectangle([scale * value for value in window])
+        view = labelled(image.resize((_CLOSE_UP, _CLOSE_UP), box=window), x, y, _CLOSE_UP / side)
+        sheet.paste(view, (index * (_CLOSE_UP + _GAP), whole.height + _GAP))
+    sheet.paste(labelled(whole, 0, 0, scale))
     return np.asarray(sheet), True
 
 

@@ -97,7 +97,7 @@ def draw_boxes(
     sides = boxes[:, 2:] - boxes[:, :2]
     largest = max(_LEAST_FONT, round((width * height) ** 0.5 / 48))
     # In steps, so that like objects get like text.
-    fonts = (np.sqrt(sides.prod(1)) // 16 * 4).clip(_LEAST_FONT, largest)
+    fonts = (np.sqrt(sides.prod(1)).astype(int) // 16 * 4).clip(_LEAST_FONT, largest)
     lines = (sides.min(1) // 16).clip(1, largest // 5)
     fonts[:], lines[:] = font_size or fonts, line_width or lines
     small = sides.min(1) < np.maximum(_SMALL, 8 * lines)
@@ -105,14 +105,15 @@ def draw_boxes(
     colors = [tuple(round(255 * value) for value in class_color(int(i))) for i in classes]
 
     drawn = image_rgb.copy()
-    for index in np.flatnonzero(~small)[::-1]:
-        _outline(drawn, outlines[index], lines[index], colors[index])
-    for box in boxes[small]:  # a large box's line does not cross a small object
-        drawn[_within(*box)] = image_rgb[_within(*box)]
-    for index in np.flatnonzero(small)[::-1]:
-        _outline(drawn, outlines[index], lines[index], colors[index])
+    tiny = sides.max(1) < _SMALL
+    for tier in (~small, small & ~tiny, tiny):
+        for box in boxes[tier & small]:  # a larger box's line does not cross a small object
+            drawn[_within(*box)] = image_rgb[_within(*box)]
+        for index in np.flatnonzero(tier)[::-1]:
+            _outline(drawn, outlines[index], lines[index], colors[index])
 
-    texts = [(" ".join(printable(text).split()), int(size)) for text, size in zip(labels, fonts)]
+    words = [" ".join(printable(label).split()) for label in labels]
+    texts = [(text, font_for(text), size) for text, size in zip(words, fonts.tolist())]
     places = place_labels(outlines, [_measure(*text) for text in texts], width, height)
     for place, text, color in zip(places, texts, colors):
         if place:
@@ -134,18 +135,19 @@ def _outline(image: np.ndarray, box: np.ndarray, line: int, color: tuple[int, ..
 
 
 @lru_cache(4096)
-def _measure(text: str, size: int) -> tuple[int, int]:
+def _measure(text: str, path: str, size: int) -> tuple[int, int]:
     if not text:
         return 0, 0
-    font = _font(font_for(text), size)
+    font = _font(path, size)
     return round(font.getlength(text)) + 2 * (size // 5), sum(font.getmetrics())
 
 
 @lru_cache(512)
-def _tag(text: str, size: int, color: tuple[int, ...]) -> np.ndarray:
+def _tag(text: str, path: str, size: int, color: tuple[int, ...]) -> np.ndarray:
     """A label's pixels [h, w, 3]."""
-    tag, ink = Image.new("RGB", _measure(text, size), color), text_color([c / 255 for c in color])
-    ImageDraw.Draw(tag).text((size // 5, 0), text, ink, _font(font_for(text), size))
+    tag = Image.new("RGB", _measure(text, path, size), color)
+    ink = text_color([value / 255 for value in color])
+    ImageDraw.Draw(tag).text((size // 5, 0), text, ink, _font(path, size))
     return np.asarray(tag)
 
 
