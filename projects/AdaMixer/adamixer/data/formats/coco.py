@@ -33,7 +33,6 @@ from .parsing import HEAD_BYTES, MAX_JSON_BYTES, head, read_json
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _USUAL_NAME = re.compile(r"instances_.*|_annotations\.coco|(train|val|valid|test)\d*")
 _KEYS = re.compile(rb'"(info|licenses|images|annotations|categories|items|shapes)"\s*:\s*[\[{]')
-_OUR_DETECTIONS = re.compile(rb'"box_format":\s*"xyxy",\s*"finished"')  # `predict` lists images too
 
 
 def find(folder: Folder) -> Source | None:
@@ -58,7 +57,7 @@ def _is_other_task(path: str) -> bool:
 
 def _is_coco(path: str) -> bool:
     start = head(path)
-    if _OUR_DETECTIONS.search(start):
+    if b'"box_format":' in start and b'"finished":' in start:  # `predict`'s, which lists images too
         return False
     keys = set(_KEYS.findall(start))
     has_lists = bool(keys & {b"images", b"annotations"})
