@@ -141,8 +141,7 @@ class Predictor:
         """`stream`, with NumPy's arrays in place of `Instances`."""
         _require_score(threshold)
         least = np.float32(self.threshold if threshold is None else threshold)
-        names = [classes] if isinstance(classes, str) else classes
-        wanted = None if names is None else list(class_indices(names, self.class_names))
+        wanted = None if classes is None else class_indices(classes, self.class_names)
         loaded = ((key, self.read(image)) for key, image in images)
         while batch := list(islice(loaded, self.batch_size)):
             keys, arrays = zip(*batch)

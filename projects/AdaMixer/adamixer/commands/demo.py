@@ -46,9 +46,10 @@ def run(args: argparse.Namespace) -> int:
 def _draw(weights: Path, files: list[Path], folder: Path) -> None:
     predictor = Predictor(weights=weights)
     folder.mkdir(exist_ok=True)
-    for file, image, found in predictor.stream(zip(files, files)):
-        found.pred_boxes.scale(ZOOM, ZOOM)
-        large = image.repeat(ZOOM, 0).repeat(ZOOM, 1)
-        Image.fromarray(draw_detections(large, found, predictor.class_names)).save(
-            folder / file.name
+    for file, image, found in predictor.stream_arrays(zip(files, files)):
+        large, zoomed = (
+            image.repeat(ZOOM, 0).repeat(ZOOM, 1),
+            found._replace(boxes=ZOOM * found.boxes),
         )
+        drawn = draw_detections(large, zoomed, predictor.class_names)
+        Image.fromarray(drawn).save(folder / file.name)

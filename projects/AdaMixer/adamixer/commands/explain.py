@@ -1,7 +1,6 @@
 """`adamixer explain`: pictures of a detector's steps."""
 
 import argparse
-import difflib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -13,9 +12,10 @@ from PIL import Image
 from ..data import read_image
 from ..errors import UserError
 from ..found import Found
+from ..inference.rows import class_indices
 from ..predictor import Predictor
 from ..runtimes import is_exported
-from ..visualize.drawing import draw_detections, short
+from ..visualize.drawing import short
 from ..visualize.output import OutputFolder
 from ..visualize.passes import draw_closer_looks, draw_graph, draw_second_pass
 from ..visualize.stages import draw_stages
@@ -36,9 +36,8 @@ def run(args: argparse.Namespace) -> int:
     read_image({"file_name": args.image})  # so that a bad file is named before the model loads
     settings = [*args.overrides, "test.fuse=False", "test.precision=fp32"]
     predictor = Predictor(args.config_file, args.weights, settings, threshold=args.threshold)
-    if args.class_name not in (None, *predictor.class_names):
-        near = difflib.get_close_matches(args.class_name, predictor.class_names, 1, cutoff=0)
-        raise UserError(f"The model has no class {args.class_name!r}. Did you mean {near[0]!r}?")
+    if args.class_name is not None:
+        class_indices(args.class_name, predictor.class_names)
 
     pictures = _pictures(predictor, args.image, args.top, args.class_name)
     stem = Path(args.image).name
@@ -58,7 +57,7 @@ def _pictures(predictor: Predictor, file: str, top: int, class_name: str | None)
     pictures: Pictures = {
         "detections": (
             f"{len(kept)} with scores from {threshold:.3g}",
-            lambda: Image.fromarray(draw_detections(image, kept, names)),
+            lambda: predictor.draw(image, kept),
         )
     }
 
@@ -83,10 +82,8 @@ def _pictures(predictor: Predictor, file: str, top: int, class_name: str | None)
         closer, caption = None, "no window was worth a look"
         if story.looks:
             window = max(story.looks, key=lambda look: _worth(look[1], names, class_name))[0]
-            closer, caption = (
-                trace_window(predictor.model, image, window),
-                f"the window {window.box}",
-            )
+            closer = trace_window(predictor.model, image, window)
+            caption = f"the window {window.box}"
         draw_looks = partial(draw_closer_looks, story, closer, names, threshold)
         pictures["tiles" if predictor.pipeline.tiles else "second-look"] = caption, draw_looks
         if closer is not None:

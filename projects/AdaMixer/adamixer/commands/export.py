@@ -1,35 +1,21 @@
 """`adamixer export`: a detector as an ONNX file."""
 
 import argparse
-import importlib.util
-from pathlib import Path
 
-from ..assembly import config_and_weights
-from ..atomic import replacing
-from ..errors import UserError
+from tabulate import tabulate
+
+from ..exporting.job import export
 
 
 def run(args: argparse.Namespace) -> int:
-    if missing := [name for name in ("onnx", "onnxruntime") if not importlib.util.find_spec(name)]:
-        raise UserError(
-            f"Export needs {' and '.join(missing)}. In a clone of adamixer, run "
-            f'pip install ".[export]"; or anywhere, pip install {" ".join(missing)}'
-        )
-    from ..export import checked_shapes, onnx_model
-
-    output = args.output.expanduser()
-    if output.suffix.lower() != ".onnx" or output.is_dir():
-        raise UserError(f"--output must name a file that ends in .onnx, not {output}.")
-    if not (args.weights or args.config_file):
-        raise UserError("Give --weights, or a --config-file that has weights, such as detr/r50.")
-    cfg, checkpoint = config_and_weights(args.config_file, args.weights, args.overrides)
-    source = Path(checkpoint.source).expanduser()
-    if output.exists() and source.exists() and output.samefile(source):
-        raise UserError(f"--output would overwrite the weights, {source}.")
-
-    with replacing(output) as file:  # opened first, so that an unwritable place fails at once
-        size = file.write(onnx_model(cfg, checkpoint))
-    checked = " and ".join(f"{batch} at {w}x{h}" for batch, h, w in checked_shapes(cfg))
-    print(f"Wrote {output} ({size / 1e6:.1f} MB).")
-    print(f"ONNX Runtime gave PyTorch's detections for batches of {checked}.")
+    options = {name: getattr(args, name) for name in ("int8", "data", "size", "overrides")}
+    result = export(args.weights, args.output, config=args.config_file, **options)
+    if result.figures:
+        rows = [
+            [name, each.ap, each.megabytes, each.seconds, each.threshold]
+            for name, each in result.figures.items()
+        ]
+        headers = ["", "AP", "MB", "s/image", "best threshold"]
+        print(f"\n{tabulate(rows, headers, floatfmt=['', '.1f', '.1f', '.3f', '.3g'])}\n")
+    print(f"Wrote {result.path} ({result.path.stat().st_size / 1e6:.1f} MB).")
     return 0

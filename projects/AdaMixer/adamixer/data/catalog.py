@@ -5,8 +5,10 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from omegaconf import DictConfig
 
 from ..distributed import failing_together, on_main
 from ..errors import UserError
@@ -14,6 +16,7 @@ from .dataset import Dataset, load, without_collection
 from .discovery import Roots, find_sources
 from .formats import registered
 from .labels import CleanSplit
+from .orientation import chosen_orientation
 from .report import describe
 from .splits import Names, as_list
 
@@ -170,6 +173,13 @@ def _read_once(read: Callable[[], Dataset]) -> Dataset:
     probes = [record for each in splits for record in each[:: len(each) // _PROBES + 1]]
     with failing_together():
         return dataset if all(os.path.isfile(record["file_name"]) for record in probes) else read()
+
+
+def configured_data(settings: DictConfig, **how: Any) -> Data:
+    """`prepare_data` for a config's `data` section. All processes must call it."""
+    settings.exif = chosen_orientation(settings.exif) or ""
+    how |= {"exif": settings.exif, "classes": settings.classes, "shared": True}
+    return prepare_data(settings.root, settings.train, settings.val, **how)
 
 
 def _summary(key: str, split: CleanSplit) -> str:

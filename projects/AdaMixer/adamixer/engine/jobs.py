@@ -6,7 +6,6 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +19,10 @@ from ..checkpoints import Checkpoint, read_checkpoint
 from ..config.building import build
 from ..config.overrides import overridden
 from ..config.resolving import get_config
-from ..data.catalog import Data, prepare_data
+from ..data.catalog import Data, configured_data
 from ..data.crops import draw_crops
 from ..data.loader import Batches, seed_everything, take_fraction
 from ..data.mapper import Mapper
-from ..data.orientation import chosen_orientation
 from ..data.views import Views
 from ..devices import choose_device
 from ..distributed import on_main
@@ -78,7 +76,7 @@ def evaluate(cfg: DictConfig, weights: Weights, report: bool = True) -> None:
         logger.info(f"Scoring {weights.source}.")
         # Others' weights were trained on none of a user's images.
         trained_on = weights.trained_on if weights.config else {}
-        data = _read_data(cfg, training=False, trained_on=trained_on)
+        data = configured_data(cfg.data, training=False, trained_on=trained_on)
         _warn_if_crowded(cfg, data)
         if weights.class_names is None:
             logger.info(f"{weights.source} names no classes; taking the data's, in order.")
@@ -99,13 +97,6 @@ def train(cfg: DictConfig, resume: bool = False) -> None:
         if resume and latest is None:
             logger.warning(f"{folder.path} has no checkpoint to resume, so the run starts now.")
         _train(cfg, folder, read_checkpoint(latest) if latest else None)
-
-
-def _read_data(cfg: DictConfig, **how: Any) -> Data:
-    settings = cfg.data
-    settings.exif = chosen_orientation(settings.exif) or ""
-    how |= {"exif": settings.exif, "classes": settings.classes, "shared": True}
-    return prepare_data(settings.root, settings.train, settings.val, **how)
 
 
 def _warn_if_crowded(cfg: DictConfig, data: Data) -> None:
@@ -152,7 +143,7 @@ def _train(cfg: DictConfig, folder: RunFolder, resumed: Checkpoint | None) -> No
     start = None
     if cfg.train.init_checkpoint and not resumed:
         start = read_checkpoint(cfg.train.init_checkpoint)
-    data = _read_data(cfg, training=True)
+    data = configured_data(cfg.data, training=True)
     records = take_fraction(data.train, cfg.data.fraction, cfg.train.seed)
     # Weights that know these classes are worth keeping as they are, until training does better.
     known = set(data.class_names) & set(start.class_names or ()) if start else set()

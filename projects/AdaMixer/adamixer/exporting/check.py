@@ -1,12 +1,12 @@
 """Whether an ONNX model, in ONNX Runtime, gives a detector's detections."""
 
-import onnxruntime
 import torch
 import torch.nn.functional as F
 from detectron2.structures import Boxes
 from torch import Tensor
 
 from ..modeling import Detector
+from ..runtimes import Session
 
 Shape = tuple[int, int, int]  # batch, height, width
 
@@ -26,17 +26,10 @@ def random_images(shape: Shape, seed: int = 0) -> Tensor:
     return (255 * mixed.sigmoid()).byte().permute(0, 2, 3, 1).contiguous()
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # errors are raised as well
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-
-def agrees(session: onnxruntime.InferenceSession, detector: Detector, shape: Shape) -> bool:
+def agrees(session: Session, detector: Detector, shape: Shape) -> bool:
     for seed in range(ATTEMPTS):
         images = random_images(shape, seed)
-        outputs = session.run(None, {"images": images.numpy()})
+        outputs = session(images.numpy())
         if same_detections(detector, images, *map(torch.from_numpy, outputs)):
             return True
     return False

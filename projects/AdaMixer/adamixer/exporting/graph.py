@@ -10,7 +10,10 @@ from typing import Any
 import onnx
 import torch
 import torch.nn.functional as F
+from onnx_ir.passes import common as passes
+from onnxscript import ir, optimizer, rewriter
 from onnxscript import opset20 as op
+from onnxscript.rewriter.rules import common as rules
 from torch import Tensor, nn
 
 from ..modeling import Detector
@@ -56,15 +59,33 @@ def onnx_graph(detector: Detector, shape: Shape | None) -> onnx.ModelProto:
             optimize=False,
         )
         assert program is not None
-        program.optimize()
+        _simplify(program.model)
     graph = program.model.graph
     for number, node in enumerate(graph):
-        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-        layer = scopes[-2].removeprefix("detector.") if len(scopes) > 1 else ""
-        node.name = f"{layer}/{node.op_type}_{number}"
+        node.name = f"{_layer(node)}/{node.op_type}_{number}"
     for each in (graph, *graph.all_nodes()):
         each.metadata_props.clear()  # stack traces name this machine's paths
     return program.model_proto
+
+
+def _simplify(model: ir.Model) -> None:
+    """The stock optimiser's other rules take longer than all the rest of an export."""
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    norms = [rules.fuse_batchnorm_into_conv_rule, rules.add_0_rule, rules.mul_by_1_rule]
+    rewriter.rewrite(model, norms)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.DeduplicateInitializersPass()(model)
+    passes.CommonSubexpressionEliminationPass()(model)
+    passes.NameFixPass()(model)
+
+
+def _layer(node: ir.Node) -> str:
+    scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+    name = scopes[-2] if len(scopes) > 1 else ""
+    if node.op_type == "Conv":  # one that a norm was folded into has that norm's scope
+        name = node.inputs[1].name.removesuffix(".weight")  # type: ignore[union-attr]
+    return name.removeprefix("detector.")
 
 
 @contextmanager

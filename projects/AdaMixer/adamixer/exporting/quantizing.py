@@ -1,9 +1,9 @@
 """int8 by ONNX Runtime's quantiser, for the layers that can take it."""
 
-import logging
+import copy
 import math
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,12 +17,7 @@ from ..modeling import Detector
 from ..progress import progress
 from .graph import Deployed, without_logging
 
-logger = logging.getLogger(__name__)
-
-import os
 LEAST_WEIGHTS = 2**17  # of a linear layer: a smaller one costs too little to be worth the risk
-LEAST_SIGNAL = float(os.environ.get("DB", 20))  # a layer's output over its rounding noise, in decibels
-SMOOTHING = float(os.environ.get("ALPHA", 0.5))  # the share of an input channel's range that moves into the weights
 
 
 class Rescaled(nn.Module):
@@ -32,7 +27,7 @@ class Rescaled(nn.Module):
         super().__init__()
         columns = linear.weight.abs().amax(0)
         ranges, columns = (x.clamp(min=1e-3 * x.max() + 1e-9) for x in (ranges, columns))
-        self.factors = nn.Buffer(columns ** (1 - SMOOTHING) / ranges**SMOOTHING)
+        self.factors = nn.Buffer((columns / ranges).sqrt())
         self.linear = linear
         linear.weight.div_(self.factors)
 
@@ -57,8 +52,13 @@ class _Meter:
 
 
 @torch.no_grad()
-def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str, bool]:
-    """Evens out the large linear layers, in place. Says by name which layers can go to int8."""
+def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str, float]:
+    """Evens out the large linear layers, in place.
+
+    Returns:
+        For those and the convolutions, by name: the output's power over that of the noise from
+        rounding the input to 8 bits, in decibels.
+    """
     meters = {
         name: _Meter()
         for name, layer in detector.named_modules()
@@ -71,7 +71,7 @@ def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str
         for image in _counted(images, "Measuring layers"):
             Deployed(detector)(torch.tensor(image[None]))
 
-    robust = {}
+    signals = {}
     for name, meter in meters.items():
         if not meter.low:
             continue
@@ -83,10 +83,9 @@ def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str
             low, high, name = low * rescaled.factors, high * rescaled.factors, f"{name}.linear"
         step = (high.amax(1).clamp(min=0) - low.amin(1).clamp(max=0)).mean() / 255
         noise = step**2 / 12 * layer.get_parameter("weight").square().flatten(1).sum(1).mean()
-        signal = 10 * math.log10((torch.stack(meter.variance).mean() + 1e-20) / (noise + 1e-20))
-        if os.environ.get("V"): print(name, round(signal, 1))
-        robust[name] = signal >= LEAST_SIGNAL
-    return robust
+        power = torch.stack(meter.variance).mean()
+        signals[name] = 10 * math.log10((power + 1e-20) / (noise + 1e-20))
+    return signals
 
 
 class _Reader(quantization.CalibrationDataReader):
@@ -97,7 +96,9 @@ class _Reader(quantization.CalibrationDataReader):
         return next(self.batches, None)
 
 
-def quantized(model: onnx.ModelProto, layers: set[str], images: Sequence[np.ndarray]) -> onnx.ModelProto:
+def quantized(
+    model: onnx.ModelProto, layers: Collection[str], images: Sequence[np.ndarray]
+) -> onnx.ModelProto:
     """With the weights and inputs of these layers in int8. Everything else stays as it is."""
     kinds = ["Conv", "MatMul", "Gemm"]
     nodes = [
@@ -107,7 +108,7 @@ def quantized(model: onnx.ModelProto, layers: set[str], images: Sequence[np.ndar
     ]
     with tempfile.TemporaryDirectory() as folder, without_logging():
         quantization.quantize_static(
-            model,
+            copy.deepcopy(model),
             Path(folder, "int8.onnx"),
             _Reader(images),
             op_types_to_quantize=kinds,

@@ -66,7 +66,18 @@ class DetailedViT(Backbone):
         if not body.no_embed_class:
             prefix = prefix + positions[:, : body.num_prefix_tokens]
             positions = positions[:, body.num_prefix_tokens :]
-        grid = positions.reshape(1, *body.patch_embed.grid_size, -1).permute(0, 3, 1, 2)
-        x = body.patch_embed.proj(resized) + F.interpolate(grid, (rows, columns), mode="bicubic")
-        x = torch.cat([prefix.expand(x.shape[0], -1, -1), x.flatten(2).transpose(1, 2)], 1)
+        with torch.autocast(images.device.type, enabled=False):
+            grid = _resampled(positions.view(*body.patch_embed.grid_size, -1), rows, columns)
+        x = body.patch_embed.proj(resized).flatten(2).transpose(1, 2) + grid.flatten(0, 1)
+        x = torch.cat([prefix.expand(x.shape[0], -1, -1), x], 1)
         return body.norm_pre(x)
+
+
+def _resampled(grid: Tensor, rows: int, columns: int) -> Tensor:
+    """[H, W, C] -> [rows, columns, C], bicubically. As two products, it is fast in any runtime."""
+    eyes = (torch.eye(side, dtype=grid.dtype, device=grid.device) for side in grid.shape[:2])
+    down, across = (
+        F.interpolate(eye[None, None], (side, len(eye)), mode="bicubic")[0, 0]
+        for eye, side in zip(eyes, (rows, columns))
+    )
+    return across @ (down @ grid.flatten(1)).unflatten(1, grid.shape[1:])

@@ -57,6 +57,8 @@ def _is_other_task(path: str) -> bool:
 
 def _is_coco(path: str) -> bool:
     start = head(path)
+    if b'"box_format":' in start and b'"finished":' in start:  # `predict`'s, which lists images too
+        return False
     keys = set(_KEYS.findall(start))
     has_lists = bool(keys & {b"images", b"annotations"})
     if keys & {b"items", b"shapes"} and not has_lists:  # Datumaro's own format, and labelme's

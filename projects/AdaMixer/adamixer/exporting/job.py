@@ -1,0 +1,77 @@
+"""From weights to an ONNX file that is known to be right."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..assembly import PathLike, config_and_weights
+from ..atomic import replacing
+from ..config.overrides import as_overrides
+from ..errors import UserError
+from ..logs import logging_to
+from ..runtimes import Exported, require
+from ..windows import Shape
+from .scoring import Figures, Trial
+
+SIDES = range(32, 8193)
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    figures: dict[str, Figures]  # of the "original" and the "exported", if there was data
+
+
+def export(
+    weights: PathLike | None,
+    output: PathLike,
+    *,
+    int8: bool = False,
+    data: PathLike | Sequence[PathLike] | None = None,
+    size: str | Shape | None = None,
+    config: PathLike | None = None,
+    overrides: Sequence[str] = (),
+) -> Export:
+    """What `adamixer export` does.
+
+    Args:
+        data: a dataset's folder. The file and the original are scored on its validation images,
+            and `int8` is calibrated on its training images.
+        size: the one height and width that the file takes, such as `"480x640"` or `(480, 640)`.
+    """
+    require("onnx", "onnxruntime", "onnxscript")
+    from .contents import Contents
+
+    path, shape = Path(output).expanduser(), None if size is None else _shape(size)
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise UserError(f"--output must name a file that ends in .onnx, not {path}.")
+    if not (weights or config):
+        raise UserError("Give --weights, or a --config-file that has weights, such as detr/r50.")
+    if int8 and not data:
+        raise UserError("--int8 needs --data, a dataset to calibrate and score the file on.")
+
+    # The file is opened first, so that an unwritable place fails at once.
+    with logging_to(), tempfile.TemporaryDirectory() as spare, replacing(path) as file:
+        places = {"data.root": data, "train.output_dir": spare}
+        cfg, checkpoint = config_and_weights(config, weights, as_overrides(overrides, places))
+        if isinstance(checkpoint, Exported):
+            raise UserError(f"{weights} is exported already. Give its checkpoint.")
+        trial = Trial(cfg, checkpoint, calibrating=int8) if data else None
+        contents = Contents(cfg, checkpoint, shape)
+        if trial:
+            file.write(contents.int8(trial) if int8 else contents.fp32(trial))
+        else:
+            file.write(contents.fp32())
+    return Export(path, trial.figures if trial else {})
+
+
+def _shape(size: str | Shape) -> Shape:
+    text = size if isinstance(size, str) else "x".join(map(str, size))
+    sides = re.fullmatch(r"(\d{1,9})[xX](\d{1,9})", text.strip())
+    if not sides or not all(int(side) in SIDES for side in sides.groups()):
+        raise UserError(
+            f"--size is HEIGHTxWIDTH, such as 480x640, from {SIDES[0]} to {SIDES[-1]}; not {size!r}."
+        )
+    return int(sides[1]), int(sides[2])

@@ -1,0 +1,82 @@
+"""A dataset's part in an export: images to calibrate on, and both models' AP and time."""
+
+import logging
+import statistics
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+from omegaconf import DictConfig
+
+from ..assembly import runnable
+from ..checkpoints import Checkpoint
+from ..data import read_image
+from ..data.catalog import configured_data
+from ..evaluation.loop import Evaluation
+from ..inference.module import Inference
+from ..inference.pipeline import Pipeline, cut
+from ..modeling import Detector
+from ..runtimes import Exported, padded
+from ..windows import Shape
+
+logger = logging.getLogger(__name__)
+
+CALIBRATED, SCORED, TIMED = 32, 500, 5  # images, at most
+
+
+@dataclass(frozen=True)
+class Figures:
+    ap: float
+    megabytes: float
+    seconds: float  # for an image, from pixels to detections
+    threshold: float | None  # with the best F1
+
+
+class Trial:
+    """Made before the long work, so that a bad dataset stops it early."""
+
+    def __init__(self, cfg: DictConfig, checkpoint: Checkpoint, calibrating: bool) -> None:
+        self.cfg, self.checkpoint = cfg, checkpoint
+        trained_on = checkpoint.trained_on if checkpoint.config else {}
+        data = configured_data(cfg.data, training=calibrating, trained_on=trained_on)
+        self.data = replace(data, val=_spread(data.val, SCORED))
+        names = checkpoint.class_names or data.class_names
+        self.evaluation = Evaluation(cfg, self.data, names)
+        self.figures: dict[str, Figures] = {}
+
+    def calibration_images(self, shape: Shape | None) -> list[np.ndarray]:
+        """Training images, or tiles of them, as the file would be shown them."""
+        pipeline = Pipeline.of(lambda _: [], self.cfg.test, 1, shape)
+        rng, views = np.random.default_rng(0), []
+        for record in _spread(self.data.train, CALIBRATED):
+            size = record["height"], record["width"]
+            windows = [pipeline.whole(size), *pipeline.tiles_of(size)]
+            view = cut(read_image(record), windows[rng.integers(len(windows))])
+            views.append(padded(view, shape).copy())
+        return views
+
+    def original(self) -> Figures:
+        if "original" not in self.figures:
+            size = sum(tensor.nbytes for tensor in self.checkpoint.model.values())
+            logger.info("Scoring the original.")
+            self.figures["original"] = self._measure(runnable(self.cfg, self.checkpoint), size)
+        return self.figures["original"]
+
+    def exported(self, contents: bytes) -> Figures:
+        logger.info("Scoring the exported file.")
+        return self._measure(Exported("the exported file", contents), len(contents))
+
+    def _measure(self, model: Detector | Exported, size: int) -> Figures:
+        ap = self.evaluation(model).get("AP", 0.0)
+        pipeline, times = Inference(model, self.cfg.test).pipeline, []
+        for image in map(read_image, _spread(self.data.val, TIMED)):
+            pipeline([image])  # a runtime prepares for each new shape
+            start = time.perf_counter()
+            pipeline([image])
+            times.append(time.perf_counter() - start)
+        return Figures(ap, size / 1e6, statistics.median(times), self.evaluation.threshold)
+
+
+def _spread(records: list[dict], count: int) -> list[dict]:
+    chosen = np.linspace(0, len(records) - 1, min(count, len(records))).round().astype(int)
+    return [records[index] for index in chosen]
