@@ -1,5 +1,6 @@
 """What speed.py times. Each function sets one contender up and returns its repeatable job."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,14 +12,13 @@ from detectron2.engine import DefaultPredictor
 from detectron2.utils.events import EventStorage
 from PIL import Image
 
-from adamixer import get_config, predictor_config
+from adamixer import Predictor, get_config, predictor_config
 from adamixer.assembly import blank_model
 from adamixer.data.loader import Batches
 from adamixer.data.mapper import Mapper
 from adamixer.devices import autocast
 from adamixer.engine.trainer import Trainer
 from adamixer.ops import SAMPLERS
-from adamixer.speed import reuse_freed_memory
 
 Job = Callable[[], object]
 SIZE = (800, 1216)
@@ -32,10 +32,16 @@ def picture(size: tuple[int, int] = SIZE) -> np.ndarray:
 def ours(
     device: str, config: str, weights: Path, *overrides: str, size: tuple[int, int] = SIZE
 ) -> Job:
-    reuse_freed_memory()  # as our commands do
     settings = [f"train.device={device}", f"test.min_size={size[0]}", f"test.max_size={size[1]}"]
     predictor = DefaultPredictor(predictor_config(config, weights, [*settings, *overrides]))
     image = picture(size)
+    return lambda: predictor(image)
+
+
+def exported(file: Path, runtime: str = "openvino") -> Job:
+    if runtime != "openvino":
+        sys.modules["openvino"] = None
+    predictor, image = Predictor(file), picture()
     return lambda: predictor(image)
 
 
@@ -96,7 +102,6 @@ def _batches(folder: Path) -> Batches:
 
 def our_step(device: str, folder: Path) -> Job:
     """The step that train_net.py takes, loading included."""
-    reuse_freed_memory()
     cfg = get_config("adamixer/r50_1x", ["train.batch_size=2", "train.max_iter=1000"])
     trainer = Trainer(cfg, blank_model(cfg).to(device), _batches(folder), 1)
     trainer.storage, trainer.loader = EventStorage(), trainer.batches.stream(0, workers=0)

@@ -1,13 +1,16 @@
 """Times our detectors at 800x1216 against the plain implementation, their peers and the floor.
 
 Every contender lives in a process of its own, which gives its peak memory. After a warm-up they
-take turns, and the tables give medians. All weights are random. Run nothing else meanwhile.
+take turns, and the tables give medians. All weights are random. All have our allocator
+setting, unless marked. Run nothing else meanwhile.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import resource
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,15 +22,22 @@ import arithmetic
 import contenders as c
 import torch
 
-from adamixer.assembly import blank_model
+import adamixer
+from adamixer.assembly import blank_model, describe
+from adamixer.checkpoints import Checkpoint
 from adamixer.config import get_config
+from adamixer.data.shapes import write_shapes
 from adamixer.devices import choose_device, choose_precision, native_precisions
+from adamixer.speed import reuse_freed_memory
 
+STOCK = ", stock allocator"
 R50 = "adamixer/r50_1x"
 Entries = dict[str, Callable[[], c.Job]]
 
 
-def serve(set_up: Callable[[], c.Job], pipe: Connection, device: str) -> None:
+def serve(set_up: Callable[[], c.Job], pipe: Connection, device: str, stock: bool) -> None:
+    if not stock:
+        reuse_freed_memory()
     try:
         job = set_up()
         while pipe.recv():
@@ -52,9 +62,8 @@ def race(title: str, entries: Entries, args: argparse.Namespace, notes: dict | N
     pipes, results = {}, {}
     for name, set_up in entries.items():
         pipes[name], theirs = multiprocessing.Pipe()
-        multiprocessing.Process(
-            target=serve, args=(set_up, theirs, args.device), daemon=True
-        ).start()
+        arguments = set_up, theirs, args.device, name.endswith(STOCK)
+        multiprocessing.Process(target=serve, args=arguments, daemon=True).start()
         theirs.close()  # so that its death ends our wait
         results[name] = []
     for _ in range(1 + args.runs):
@@ -118,6 +127,33 @@ def inference(args: argparse.Namespace) -> None:
         floor(args, arithmetic.count(100, c.SIZE)[1], precision)
 
 
+def export_int8(file: Path) -> None:
+    """Of random weights, which find nothing, so any images serve to calibrate on."""
+    cfg = get_config(R50)
+    model = blank_model(cfg)
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and not tensor.any():  # or the graph would drop their layers
+            tensor.normal_(0, 0.002)
+    names = ["circle", *map(str, range(79))]
+    checkpoint = Checkpoint(model.state_dict(), names, list(range(80)), describe(model, cfg))
+    checkpoint.save(weights := file.with_suffix(".pth"))
+    write_shapes(data := file.parent / "shapes", {"train": 2, "valid": 2}, size=c.SIZE[0])
+    with contextlib.redirect_stdout(sys.stderr):
+        adamixer.export(weights, file, int8=True, data=data, size=c.SIZE)
+
+
+def int8(args: argparse.Namespace) -> None:
+    apart(export_int8, file := args.folder / "int8.onnx")
+    entries = {
+        f"Baseline{STOCK}": partial(c.baseline, "cpu"),
+        "Baseline": partial(c.baseline, "cpu"),
+        f"Ours, fp32{STOCK}": ours(args, R50, "train.device=cpu"),
+        f"int8, OpenVINO{STOCK}": partial(c.exported, file),
+        f"int8, ONNX Runtime{STOCK}": partial(c.exported, file, "onnxruntime"),
+    }
+    race("AdaMixer-R50, exported", entries, args)
+
+
 def detr(args: argparse.Namespace) -> None:
     entries = {}
     for p in args.precisions:
@@ -159,7 +195,9 @@ def scaling(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (inference, detr, training, sampling, scaling)}
+    tables = {
+        table.__name__: table for table in (inference, int8, detr, training, sampling, scaling)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])

@@ -64,7 +64,7 @@ def test_it_trains_as_ours_does_evaluates_and_predicts(name, ours, folder, tmp_p
     first = next(batches)
 
     own_cfg = get_config(ours, [*small(ours), "train.batch_size=2", "train.precision=fp32"])
-    own = Trainer(own_cfg, blank_model(own_cfg), Batches(first, dict, 2, 2, 0))
+    own = Trainer(own_cfg, blank_model(own_cfg), Batches(first, dict, 2, 2, 0), len(first))
     own.model.load_state_dict(model.state_dict())
     with EventStorage() as own.storage:
         own.loader = iter([first])

@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
+import torch
 from detectron2.engine import DefaultPredictor
 from PIL import Image
 
 from adamixer import Predictor, predictor_config
 from adamixer.errors import UserError
+from adamixer.inference.video import writing_video
 from support import assert_same_detections
 from tiny_checkpoints import IDS, NAMES, noise, save_checkpoint
 
@@ -39,7 +43,8 @@ def test_batches_give_the_stock_predictors_detections(tmp_path, config, extra):
 
 def test_images_of_one_resized_shape_share_a_pass(predictor):
     sizes = []
-    with predictor.model.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0]))):
+    detector = predictor.model.detector
+    with detector.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0]))):
         predictor([noise(48, 80), noise(80, 48), noise(96, 160), noise(24, 40), noise(48, 80)])
     assert sizes == [3, 1, 1] and predictor([]) == []
 
@@ -107,3 +112,44 @@ def test_a_pil_image_is_read_or_refused_as_its_file_is(predictor, tmp_path):
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(UserError, match=r"cut\.jpg: image file is truncated"):
         predictor(Image.open(path))
+
+
+def test_weights_may_come_first_and_each_call_has_its_own_threshold_and_classes(weights):
+    predictor, image = Predictor(weights, device=torch.device("cpu")), noise()
+    everything = predictor(image, threshold=0)
+    least = everything.scores[3].item()
+    assert_same_detections(predictor(image, threshold=least), everything[:4])
+    label = everything.pred_classes[0]
+    only = predictor(image, threshold=0, classes=NAMES[label])
+    assert_same_detections(only, everything[everything.pred_classes == label])
+    assert predictor.threshold == 0.5 and len(predictor(image, threshold=0, classes=[])) == 0
+    with pytest.raises(UserError, match="no class 'unicorn'"):
+        predictor(image, classes=["unicorn"])
+    with pytest.raises(UserError, match="no such GPU"):
+        Predictor(weights, device="cuda:9")
+
+
+def test_folders_and_videos_give_lists_whose_rows_say_where_they_are_from(predictor, tmp_path):
+    Image.fromarray(noise()).save(photo := tmp_path / "a.png")
+    with writing_video(clip := tmp_path / "b.mp4", 10, lambda _: None) as write:
+        for seed in range(3):
+            write(noise(seed=seed))
+    found = predictor(tmp_path)
+    assert len(found) == 4 and len(predictor(clip)) == 3 and len(predictor([photo, clip])) == 4
+    assert_same_detections(found[0], predictor(photo), atol=1e-4)
+    assert [key.frame for key, _, _ in predictor.stream(tmp_path)] == [None, 0, 1, 2]
+
+    rows = json.loads(json.dumps(predictor.rows(found)))
+    assert len(rows) == sum(map(len, found))
+    assert rows[0] == {"image": 0, "file": str(photo), **predictor.rows(found[0])[0]}
+    assert rows[0]["class_name"] == NAMES[found[0].pred_classes[0]]
+    assert [rows[-1][key] for key in ("file", "frame", "seconds")] == [str(clip), 2, 0.2]
+
+
+def test_drawing(predictor):
+    image = noise()
+    found = predictor(image)
+    assert predictor.draw(image) == predictor.draw(image, found) != Image.fromarray(image)
+    assert predictor.draw(image, found[:0]) == Image.fromarray(image)
+    with pytest.raises(UserError, match="another size"):
+        predictor.draw(noise(20, 30), found)

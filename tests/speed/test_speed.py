@@ -118,7 +118,7 @@ def test_the_inference_twin_in_bf16(config):
 
 def test_unfused_inference_is_the_users_own_model():
     model, x, calls = shaken("adamixer/r50_1x"), sample(), []
-    inference = Inference(model, **get_config("adamixer/r50_1x", ["test.fuse=False"]).test)
+    inference = Inference(model, get_config("adamixer/r50_1x", ["test.fuse=False"]).test)
     model.backbone.body.layer2[0].conv1.register_forward_hook(lambda *_: calls.append(1))
     before = inference([x])[0]["instances"]
     assert calls == [1]
@@ -132,7 +132,7 @@ def test_unfused_inference_is_the_users_own_model():
 def test_fused_inference_shows_the_model_that_runs_and_can_be_copied():
     model, x, calls = shaken("adamixer/r50_1x").eval(), sample(), []
     expected = model([x])[0]["instances"]
-    inference = Inference(model, **get_config("adamixer/r50_1x").test)
+    inference = Inference(model, get_config("adamixer/r50_1x").test)
     inference.detector.decoder.stages[0].register_forward_hook(lambda *_: calls.append(1))
     assert_same_detections(inference([x])[0]["instances"], expected, atol=1e-4)
     assert calls == [1] and inference.detector is model

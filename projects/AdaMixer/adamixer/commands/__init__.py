@@ -30,11 +30,8 @@ def silence_output() -> None:
 
 def take_over_process() -> None:
     """What a command may change for its whole process, and a library may not."""
-    from detectron2.utils.file_io import PathManager
-
+    from ..allocator import reuse_freed_memory
     from ..data import allow_large_images
-    from ..speed import reuse_freed_memory
 
-    PathManager.set_logging(False)  # iopath's telemetry prints a traceback on the first open
     allow_large_images()
     reuse_freed_memory()

@@ -72,6 +72,6 @@ def _shape(size: str | Shape) -> Shape:
     sides = re.fullmatch(r"(\d{1,9})[xX](\d{1,9})", text.strip())
     if not sides or not all(int(side) in SIDES for side in sides.groups()):
         raise UserError(
-            f"--size is HEIGHTxWIDTH, such as 480x640, from {SIDES[0]} to {SIDES[-1]}; not {size!r}."
+            f"--size is HEIGHTxWIDTH, each from {SIDES[0]} to {SIDES[-1]}, not {size!r}."
         )
     return int(sides[1]), int(sides[2])

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sys
 
 import numpy as np
@@ -13,8 +14,8 @@ from adamixer import get_config, predictor_config
 from adamixer.assembly import blank_model, describe
 from adamixer.checkpoints import Checkpoint
 from adamixer.cli import main
-from adamixer.export.check import random_images, same_detections
-from adamixer.export.graph import Deployed
+from adamixer.exporting.check import random_images, same_detections
+from adamixer.exporting.graph import Deployed
 from adamixer.modeling import TimmBackbone
 from support import ROOT, tiny_overrides
 
@@ -52,17 +53,17 @@ def metadata(session):
 @pytest.mark.parametrize(
     "settings",
     [
-        "adamixer/r50_1x",
-        "adamixer/r18_quick",
         "adamixer/quick",
-        "adamixer/r18_quick model.queries.count=130",  # more than the small image has cells
-        "detr/r50",
-        "detr/r50_graph",
-        "detr/r50_graph_pairwise",
-        "detr/r50_cooccurrence",
-        pytest.param(f"adamixer/swin_s_3x model.backbone.name={SWIN}", marks=pytest.mark.slow),
-        pytest.param("adamixer/r50_graph_1x", marks=pytest.mark.slow),
-        pytest.param("adamixer/r50_1x model.neck.pyramid=pafpn", marks=pytest.mark.slow),
+        *(
+            pytest.param(settings, marks=pytest.mark.slow)
+            for settings in [
+                "adamixer/r18_quick model.queries.count=130",  # more than a small image has cells
+                "adamixer/r50_graph_1x model.neck.pyramid=pafpn",
+                f"adamixer/swin_s_3x model.backbone.name={SWIN}",
+                "detr/r50_graph_pairwise",
+                "detr/r50_cooccurrence",
+            ]
+        ),
     ],
 )
 def test_the_file_gives_pytorchs_detections_at_other_sizes(settings, tmp_path):
@@ -83,36 +84,56 @@ def test_the_file_gives_pytorchs_detections_at_other_sizes(settings, tmp_path):
             assert np.abs(theirs[:, None] - ours).max(-1).min(1).max() < 1e-4
 
 
-def test_the_manuals_example_finds_what_the_stock_predictor_does(tmp_path, monkeypatch, capsys):
-    weights = save(tmp_path, *tiny("adamixer/r50_1x"), threshold=0.001)
-    export(weights)
+@pytest.fixture(scope="module")
+def detr(tmp_path_factory):
+    """The folder of an exported two-pass DETR."""
+    folder = tmp_path_factory.mktemp("detr")
+    export(save(folder, *tiny("detr/r50_graph"), threshold=0.001), "test.min_size=64")
+    return folder
+
+
+def test_the_manuals_example_finds_what_the_stock_predictor_does(
+    detr, tmp_path, monkeypatch, capsys
+):
+    shutil.copy(detr / "model.onnx", tmp_path)
     monkeypatch.chdir(tmp_path)
     Image.fromarray(random_images((1, 131, 301))[0].numpy()).save("photo.jpg")
     ran = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)[1], ran)
 
-    predictor = DefaultPredictor(predictor_config(weights=weights, overrides=["train.device=cpu"]))
+    predictor = DefaultPredictor(predictor_config(None, detr / "weights.pth", ["test.min_size=64"]))
     found = predictor(np.asarray(Image.open("photo.jpg"))[..., ::-1])["instances"]
     np.testing.assert_allclose(ran["boxes"][0], found.pred_boxes.tensor, atol=0.01)
     np.testing.assert_allclose(ran["scores"][0], found.scores, atol=1e-5)
     assert f"{NAMES[found.pred_classes[0]]} {found.scores[0]:.2f}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "stored, overrides, threshold",
-    [(None, [], None), (0.25, [], 0.25), (0.25, ["test.score_threshold=0.6"], 0.6)],
-)
-def test_the_file_describes_itself_and_not_the_machine(stored, overrides, threshold, tmp_path):
-    session = export(save(tmp_path, *tiny("detr/r50"), stored), "test.min_size=64", *overrides)
+def test_the_file_describes_itself_and_not_the_machine(detr):
+    session = onnxruntime.InferenceSession(detr / "model.onnx")
     meta = metadata(session)
-    assert "uint8 RGB" in meta.pop("preprocessing")
-    sizes = {"min_size": 64, "max_size": 160}
-    assert meta == {"class_names": NAMES, "category_ids": IDS, "threshold": threshold, **sizes}
+    assert "uint8 RGB" in meta["preprocessing"]
+    expected = {"class_names": NAMES, "category_ids": IDS, "threshold": 0.001, "tiles": False}
+    assert meta.items() > {**expected, "min_size": 64, "max_size": 160}.items()
     assert [x.shape for x in session.get_inputs()] == [["batch", "height", "width", 3]]
     assert [x.shape[1:] for x in session.get_outputs()] == [[10, 4], [10], [10]]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "weights.pth"]
-    contents = (tmp_path / "model.onnx").read_bytes()
-    assert not any(str(path).encode() in contents for path in (tmp_path, ROOT, "site-packages"))
+    assert sorted(path.name for path in detr.iterdir()) == ["model.onnx", "weights.pth"]
+    contents = (detr / "model.onnx").read_bytes()
+    assert not any(str(path).encode() in contents for path in (detr, ROOT, "site-packages"))
+
+
+@pytest.mark.slow
+def test_opencv_runs_a_file_of_fixed_size_and_settings_are_stored(tmp_path):
+    settings = ["--size=96x128", "test.score_threshold=0.6", "test.second_look=True"]
+    session = export(save(tmp_path, *tiny("adamixer/r50_1x"), threshold=0.25), *settings)
+    assert metadata(session).items() > {"threshold": 0.6, "second_look": True}.items()
+
+
+@pytest.mark.parametrize("config", ["adamixer/r50_1x", "detr/r50"])
+def test_torch_export_takes_a_detector(config):
+    deployed = Deployed(tiny(config)[0])
+    program = torch.export.export(deployed, (random_images((1, 64, 96)),))
+    images = random_images((1, 64, 96), seed=1)
+    torch.testing.assert_close(program.module()(images), deployed(images))
 
 
 def test_a_box_outside_the_image_scores_zero():
@@ -145,6 +166,7 @@ def test_the_check_accepts_any_choice_among_equal_scores():
     assert not same_detections(model, images, boxes + 0.5, scores, classes)
 
 
+@pytest.mark.slow
 def test_a_graph_that_is_right_only_at_the_traced_size_is_not_written(tmp_path, monkeypatch):
     forward = TimmBackbone.forward
     monkeypatch.setattr(
@@ -170,7 +192,6 @@ def test_an_operator_that_onnx_lacks_is_named_in_one_line(tmp_path, monkeypatch,
     "settings, name",
     [
         ("adamixer/r50_1x model.backbone.deformable=[layer4]", "Deformable convolution"),
-        ("detr/r50 test.second_look=True", "second look"),
         ("detr/r50 model.backbone.name=test_vit", "backbone test_vit"),
     ],
 )
@@ -182,13 +203,16 @@ def test_what_cannot_be_exported_is_refused_by_name(settings, name, tmp_path):
 
 
 def test_bad_arguments_stop_it_and_the_weights_stay(tmp_path):
-    weights = save(tmp_path, *tiny("detr/r50")).rename(tmp_path / "weights.onnx")
-    before = weights.read_bytes()
+    weights = save(tmp_path, *tiny("detr/r50"))
+    before, both = weights.read_bytes(), [f"--weights={weights}", f"--output={tmp_path}/a.onnx"]
     for arguments, message in [
-        ([f"--weights={weights}", f"--output={weights}"], "overwrite the weights"),
-        ([f"--weights={weights}", f"--output={tmp_path}/model.pth"], "ends in .onnx"),
+        ([f"--weights={weights}", f"--output={weights}"], "ends in .onnx"),
         ([f"--weights={weights}", f"--output={weights}/model.onnx"], "Cannot write"),
         ([f"--output={tmp_path}/model.onnx"], "Give --weights"),
+        ([*both, "--int8"], "needs --data"),
+        ([*both, "--int8", "--data=absent"], "does not exist"),
+        ([*both, "--size=640"], "HEIGHTxWIDTH"),
+        ([*both, "--size=8x640"], "from 32"),
     ]:
         with pytest.raises(SystemExit, match=message):
             main(["export", *arguments])

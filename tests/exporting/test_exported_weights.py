@@ -1,0 +1,139 @@
+"""An exported file in place of a checkpoint."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from detectron2.engine import DefaultPredictor
+
+import adamixer
+from adamixer import Predictor, UserError, predictor_config
+from adamixer.cli import main
+from adamixer.data import read_image
+from adamixer.runtimes import Exported, onnxruntime_session, openvino_session
+from support import GOOD_AP, assert_same_detections, score, train
+
+
+@pytest.fixture(scope="module")
+def file(trained, tmp_path_factory):
+    return adamixer.export(
+        trained / "model_final.pth", tmp_path_factory.mktemp("a") / "a.onnx"
+    ).path
+
+
+@pytest.fixture(scope="module")
+def int8(trained, shapes, tmp_path_factory):
+    output = tmp_path_factory.mktemp("b") / "b.onnx"
+    return adamixer.export(
+        trained / "model_final.pth", output, int8=True, data=shapes, size="64x96"
+    )
+
+
+@pytest.fixture
+def image(shapes):
+    return read_image({"file_name": shapes / "valid/valid_0001.png"})
+
+
+def edited(file, target, **changes):
+    model = onnx.load(file)
+    stored = {each.key: each.value for each in model.metadata_props}
+    stored |= {key: json.dumps(value) for key, value in changes.items()}
+    onnx.helper.set_model_props(model, {k: v for k, v in stored.items() if v != '"absent"'})
+    onnx.save(model, target)
+    return target
+
+
+@pytest.mark.parametrize("extra", [[], ["test.min_size=96"], ["test.tiles=True"]])
+def test_both_predictors_give_the_checkpoints_detections(trained, file, image, extra):
+    original = Predictor(trained / "model_final.pth", overrides=extra)
+    exported = Predictor(file, overrides=extra)
+    assert (exported.threshold, exported.class_names) == (original.threshold, original.class_names)
+    expected = original(image, threshold=0)[:3]
+    assert_same_detections(exported(image, threshold=0)[:3], expected, atol=1e-4)
+    stock = DefaultPredictor(predictor_config(weights=file, overrides=extra))
+    assert_same_detections(stock(image[..., ::-1])["instances"][:3], expected, atol=1e-4)
+
+
+def test_it_scores_what_the_checkpoint_does(trained, file, shapes, tmp_path):
+    train(
+        "--eval-only",
+        f"train.init_checkpoint={file}",
+        f"data.root={shapes}",
+        f"train.output_dir={tmp_path}",
+    )
+    assert score(tmp_path) == pytest.approx(score(trained)) and (tmp_path / "report.html").exists()
+
+
+def test_int8_is_scored_beside_the_original_and_holds_its_own_threshold(int8, trained, shapes):
+    original, exported = int8.figures["original"], int8.figures["exported"]
+    assert original.ap == pytest.approx(score(trained)) and exported.ap > GOOD_AP
+    assert adamixer.evaluate(int8.path, shapes)["AP"] == exported.ap
+    assert Predictor(int8.path).threshold == exported.threshold
+    graph = onnx.load(int8.path).graph
+    assert sum(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer) > 10
+    assert [d.dim_value for d in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
+
+
+def test_a_fixed_size_takes_any_image_and_keeps_boxes_inside_it(int8, image):
+    for pixels in (image, image[:, :30], image.repeat(3, 1)):
+        boxes = Predictor(int8.path, threshold=0)(pixels).pred_boxes
+        assert boxes.inside_box(pixels.shape[:2], 0.01).all() and boxes.nonempty().all()
+
+
+@pytest.mark.parametrize(("precision", "pixels"), [("fp32", 0.01), ("auto", 1.5)])
+def test_the_two_runtimes_agree(file, image, precision, pixels):
+    contents = file.read_bytes()
+    expected = onnxruntime_session(contents)(image[None])[0][0, 0]
+    boxes = openvino_session(contents, precision)(image[None])[0][0]
+    assert np.abs(boxes - expected).max(1).min() < pixels
+
+
+def test_without_openvino_int8_runs_in_onnx_runtime(int8, shapes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert adamixer.evaluate(int8.path, shapes)["AP"] > GOOD_AP
+
+
+def test_predict_imports_neither_pytorch_nor_anything_that_reports_home(int8, shapes, tmp_path):
+    command = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("adamixer")]
+    command += ["predict", f"--weights={int8.path}", shapes / "valid", f"--output={tmp_path}"]
+    result = subprocess.run([*command, "test.tiles=True"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    imported = {line.rpartition("|")[2].strip().split(".")[0] for line in result.stderr.split("\n")}
+    assert "openvino" in imported
+    assert not imported & {"torch", "detectron2", "scipy", "matplotlib", "openvino_telemetry"}
+    assert len(json.loads((tmp_path / "detections.json").read_text())["images"]) == 3
+
+
+def test_a_file_with_only_the_first_releases_metadata_runs(file, image, tmp_path):
+    later = ["precision", "second_look", "tiles", "tile_scale", "int8", "trained_on"]
+    old = edited(file, tmp_path / "old.onnx", **dict.fromkeys(later, "absent"))
+    assert_same_detections(Predictor(old)(image), Predictor(file)(image))
+
+
+def test_what_cannot_work_is_refused(file, int8, tiny, tmp_path):
+    (cut := tmp_path / "cut.onnx").write_bytes(file.read_bytes()[:5000])
+    apart = tmp_path / "apart.onnx"
+    onnx.save(onnx.load(file), apart, save_as_external_data=True)
+    for arguments, message in [
+        ([cut], "damaged"),
+        ([apart], "other files"),
+        ([edited(file, tmp_path / "a.onnx", class_names="absent")], "did not write it"),
+        ([edited(file, tmp_path / "b.onnx", min_size="${oc.env:HOME}")], "not valid"),
+        ([edited(file, tmp_path / "c.onnx", min_size=10**9)], "test.min_size must be"),
+        (["detr/r50", file], "Leave the config out"),
+        ([file, None, ["model.queries.count=5"]], "no setting"),
+        ([file, None, ["train.device=cuda"]], "on the CPU"),
+        ([int8.path, None, ["test.min_size=128"]], "fixed size"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            Predictor(*arguments)
+    with pytest.raises(SystemExit, match="can only detect"):
+        train(*tiny, f"train.init_checkpoint={file}")
+    with pytest.raises(SystemExit, match="exported already"):
+        main(["export", f"--weights={file}", f"--output={shutil.copy(file, tmp_path)}"])
+    assert Exported(tmp_path / file.name).contents == file.read_bytes()
