@@ -108,6 +108,23 @@ def explain(parser: ArgumentParser) -> None:
     _overrides(parser)
 
 
+def review(parser: ArgumentParser) -> None:
+    """Find likely mistakes in a dataset's labels. Writes review.html and review.json.
+
+    Ranks missing boxes, wrong classes and loose boxes in every split, likeliest first. The model
+    may have been trained on these labels. Nothing in the dataset is changed.
+
+    example:
+      --weights output/model_best.pth my_data --output review
+    """
+    add = parser.add_argument
+    add("path", type=Path, metavar="PATH", help="the dataset's folder")
+    add("--weights", required=True, metavar="FILE", help="a checkpoint, not an exported file")
+    add("--output", type=Path, required=True, metavar="DIR", help="a folder outside the dataset")
+    add("--config-file", metavar="CONFIG", help="a path or a name; our checkpoints need none")
+    _overrides(parser, "data.exif=stored")
+
+
 def export(parser: ArgumentParser) -> None:
     """Write a detector as one ONNX file.
 
@@ -150,5 +167,5 @@ def demo(parser: ArgumentParser) -> None:
 
 COMMANDS = {
     each.__name__.replace("_", "-"): each
-    for each in (train, check_data, predict, explain, export, compare, demo)
+    for each in (train, check_data, predict, explain, review, export, compare, demo)
 }

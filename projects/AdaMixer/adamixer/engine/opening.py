@@ -9,13 +9,11 @@ from detectron2.utils import comm
 
 from ..distributed import failing_together
 from ..modeling import Detector
-from ..modeling.adamixer.probe import Probe
+from ..modeling.adamixer.probe import MOST_BOXES, Probe
 from ..modeling.detector import Inputs
 from ..structures import Features
 
 logger = logging.getLogger(__name__)
-
-MOST_BOXES = 30_000  # over all images: the fit's time grows with them, and its accuracy no longer
 
 
 def unfitted_probe(model: Detector) -> Probe | None:

@@ -14,15 +14,15 @@ from .mistakes import Outcome
 from .pictures import worst_pictures
 from .tables import Matrix, class_rows
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["number"] = "{:,}".format
-_TEMPLATES.filters["percent"] = lambda value: "-" if value is None else f"{value:.1f}"
+TEMPLATES.filters["number"] = "{:,}".format
+TEMPLATES.filters["percent"] = lambda value: "-" if value is None else f"{value:.1f}"
 
 
 def write_report(
@@ -45,7 +45,7 @@ def write_report(
         matches: None if nothing was evaluated, which leaves only the training curves.
         records: the images that were scored.
     """
-    text = _TEMPLATES.get_template("page.html").render(
+    text = TEMPLATES.get_template("page.html").render(
         weights=weights,
         notes=notes,
         scores=scores,

@@ -91,8 +91,11 @@ def worst_pictures(outcome: Outcome, records: list[dict]) -> list[Picture]:
 
 def _thumbnail(record: dict, scale: float) -> str:
     size = [max(round(record[side] * scale), 1) for side in ("width", "height")]
-    small = cv2.resize(read_image(record), size, interpolation=cv2.INTER_AREA)
-    jpeg = cv2.imencode(".jpg", small[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
+    return base64_jpeg(cv2.resize(read_image(record), size, interpolation=cv2.INTER_AREA))
+
+
+def base64_jpeg(rgb: np.ndarray) -> str:
+    jpeg = cv2.imencode(".jpg", rgb[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
     return base64.b64encode(jpeg).decode()
 
 

@@ -14,6 +14,7 @@ from .decoder import AdaMixerDecoder
 WINDOW = 0.22  # the standard deviation of the pooling weights, in sides of the box
 SHRINKAGES = (0.03, 0.1, 0.3, 0.6, 0.9)
 FOLDS = 3
+MOST_BOXES = 30_000  # to fit to: the time grows with more, and the accuracy no longer
 
 
 class Probe(nn.Module):
@@ -35,7 +36,8 @@ class Probe(nn.Module):
         rows = self.classifier.weight[: self.num_classes]
         return bool((self.std == 1).all() or (self.num_classes > 1 and not rows.any(1).all()))
 
-    def pool(self, source: Features, boxes: Tensor) -> Tensor:
+    @staticmethod
+    def pool(source: Features, boxes: Tensor) -> Tensor:
         """Pixel boxes [B, N, 4] -> [B, N, channels]."""
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         spread = WINDOW * (boxes[..., 2:] - boxes[..., :2])
@@ -49,7 +51,11 @@ class Probe(nn.Module):
 
     def forward(self, source: Features, boxes: Tensor) -> Tensor:
         """Pixel boxes [B, N, 4] -> logits [B, N, width]."""
-        return self.classifier((self.pool(source, boxes) - self.mean) / self.std).float()
+        return self.classify(self.pool(source, boxes))
+
+    def classify(self, pooled: Tensor) -> Tensor:
+        """What `pool` gave, [..., channels] -> logits [..., width]."""
+        return self.classifier((pooled - self.mean) / self.std).float()
 
     @torch.no_grad()
     def fit(self, pooled: Tensor, classes: Tensor, images: Tensor) -> float | None:

@@ -1,0 +1,1 @@
+"""Finding likely mistakes in labels. `job.review` does it all."""

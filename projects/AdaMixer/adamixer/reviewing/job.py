@@ -1,0 +1,147 @@
+"""A review from start to end: a dataset and weights in, review.json and review.html out."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..assembly import PathLike
+from ..atomic import write_json
+from ..config import get_config
+from ..data import read_image
+from ..data.dataset import Dataset, load
+from ..data.discovery import find_source
+from ..data.labels import Source
+from ..errors import UserError
+from ..inference.predictor import Predictor
+from ..visualize.output import OutputFolder
+from .crops import describe
+from .evidence import NOTHING, detect, weigh
+from .page import write_page
+from .suspects import Seen, rank
+
+logger = logging.getLogger(__name__)
+
+LIST, PAGE = "review.json", "review.html"
+_DATA_SETTINGS = ("data.train=", "data.val=", "data.exif=")
+
+
+def review(
+    weights: PathLike,
+    data: PathLike,
+    output: PathLike,
+    *,
+    config: PathLike | None = None,
+    overrides: Sequence[str] = (),
+) -> list[dict[str, Any]]:
+    """Find missing boxes, wrong classes and loose boxes in every split of a dataset.
+
+    Args:
+        weights, config: as for `Predictor`. The model may have been trained on this dataset.
+        output: a folder outside the dataset, for review.json and review.html.
+        overrides: as for `Predictor`, and `data.train`, `data.val` and `data.exif`.
+
+    Returns:
+        What review.json holds: the suspects, likeliest first.
+    """
+    if Path(weights).suffix.lower() == ".onnx":
+        raise UserError(
+            f"{weights} is an exported file, which hides the features that a review compares. "
+            "Give the checkpoint that it was made from."
+        )
+    source, folder = find_source(data), OutputFolder(Path(output).expanduser())
+    _require_outside(folder.path, {source.root})
+    if isinstance(overrides, str):
+        raise UserError(f"Overrides are a list: write [{overrides!r}].")
+    # Ranking needs no exact scores, and half precision is much faster.
+    settings = ["test.precision=auto", *(o for o in overrides if not o.startswith("data."))]
+    predictor = Predictor(config, weights, settings, threshold=0)
+    dataset = _load(source, [o for o in overrides if o.startswith("data.")])
+    notes: list[str] = []
+    names, records = _images(dataset, notes)
+    _require_outside(folder.path, {os.path.dirname(file) for file in records})
+    folder.reserve([LIST, PAGE], [])
+
+    detectable = torch.tensor([name in predictor.class_names for name in names])
+    if lacking := _lacking(names, detectable, records):
+        notes.append(f"The model lacks these classes, so only wrong classes are sought: {lacking}.")
+    for note in notes:
+        logger.warning(note)
+    seen, unread = _look(predictor, records, names)
+    if unread:
+        notes.append(f"Images that could not be read: {len(unread):,}. The first is {unread[0]}")
+        logger.warning(notes[-1])
+
+    suspects = rank(seen, names, detectable)
+    write_json(folder.path / LIST, suspects)
+    folder.record(folder.path / LIST)
+    write_page(folder.path / PAGE, suspects, records, source.root, os.fspath(weights), notes)
+    folder.record(folder.path / PAGE)
+    return suspects
+
+
+def _require_outside(output: Path, folders: set[str]) -> None:
+    if any(output.resolve().is_relative_to(Path(folder).resolve()) for folder in folders):
+        raise UserError(f"{output} is inside the dataset, which is not to change. Choose another.")
+
+
+def _load(source: Source, overrides: list[str]) -> Dataset:
+    for override in overrides:
+        if not override.startswith(_DATA_SETTINGS):
+            raise UserError(f"A review takes data.train, data.val and data.exif, not {override}.")
+    asked = get_config("adamixer/quick", overrides).data
+    dataset = load(source, asked.train, asked.val, training=True, exif=asked.exif, others=True)
+    dataset.report.raise_errors()
+    return dataset
+
+
+def _images(dataset: Dataset, notes: list[str]) -> tuple[list[str], dict[str, dict]]:
+    """All splits' classes, and each image's record once, with its split and in those classes."""
+    names = list(dict.fromkeys(name for s in dataset.splits.values() for name in s.classes))
+    records: dict[str, dict] = {}
+    for key, split in dataset.splits.items():
+        origin = dataset.splits["train" if key == "val" and dataset.held_out else key].origin
+        if not any(record["annotations"] for record in split.records):
+            notes.append(f"The split {origin} has no labels, and is left out.")
+            continue
+        index = [names.index(name) for name in split.classes]
+        for record in split.records:
+            boxes = [b | {"category_id": index[b["category_id"]]} for b in record["annotations"]]
+            records.setdefault(
+                record["file_name"], record | {"annotations": boxes, "split": origin}
+            )
+    for name in dataset.unusable:
+        notes.append(f"The split {name} is left out, for errors that `adamixer check-data` lists.")
+    return names, records
+
+
+def _lacking(names: list[str], detectable: Tensor, records: dict[str, dict]) -> str:
+    used = {box["category_id"] for record in records.values() for box in record["annotations"]}
+    lacking = [names[index] for index in sorted(used) if not detectable[index]]
+    return ", ".join(lacking[:20]) + (f" and {len(lacking) - 20:,} more" if lacking[20:] else "")
+
+
+def _look(
+    predictor: Predictor, records: dict[str, dict], names: list[str]
+) -> tuple[list[Seen], list[str]]:
+    """The images that have a box or a detection, and why any could not be read."""
+    classes = torch.tensor([names.index(n) if n in names else -1 for n in predictor.class_names])
+    seen, unread = [], []
+    for record in tqdm(records.values(), "Reviewing", unit="image", leave=False, disable=None):
+        try:
+            pixels = read_image(record)
+        except UserError as error:  # a large dataset's images have not all been decoded
+            unread.append(str(error))
+            continue
+        views = detect(predictor, pixels, classes) if classes.max() >= 0 else [NOTHING]
+        evidence = weigh(record, views, len(names))
+        boxes = torch.cat([evidence.labels.boxes, evidence.unlabelled.boxes])
+        if len(boxes):
+            features = describe(predictor.model.detector, predictor.model.precision, pixels, boxes)
+            seen.append(Seen(record, evidence, features))
+    return seen, unread
