@@ -72,7 +72,7 @@ def _close_up(suspect: dict, image: Image.Image, labels: Tensor) -> dict[str, An
     scale = _FRAME / sides.max()
     size = (sides * scale).round().clamp(min=1).int()
     corner = (_FRAME - size) // 2
-    crop = image.resize(size.tolist(), Image.Resampling.BICUBIC, window.tolist())
+    crop = image.resize(size.tolist(), Image.Resampling.BICUBIC, tuple(window.tolist()))
 
     def outlines(boxes: Tensor) -> str:
         placed = ((boxes - window[:2].repeat(2)) * scale + corner.repeat(2)).tolist()
