@@ -25,12 +25,13 @@ from adamixer.inference.video import writing_video
 
 PROGRAM = str(Path(sys.executable).with_name("adamixer"))
 PREDICTORS = """
-import sys, time, statistics, numpy as np, adamixer
+import sys, time, statistics, numpy as np
+from adamixer import Predictor, predictor_config
 from detectron2.engine import DefaultPredictor
 from PIL import Image
 stock = sys.argv[1] == "DefaultPredictor"
 weights, image = sys.argv[2], np.array(Image.open(sys.argv[3]))
-run = DefaultPredictor(adamixer.predictor_config(weights=weights)) if stock else adamixer.Predictor(weights)
+run = DefaultPredictor(predictor_config(weights=weights)) if stock else Predictor(weights)
 times = []
 for _ in range(8):
     start = time.perf_counter()

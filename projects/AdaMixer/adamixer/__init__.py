@@ -27,7 +27,7 @@ _HOMES = {
     "get_config": ".config",
     "predictor_config": ".inference.default_predictor",
     "register_dataset": ".data",
-    "review": ".reviewing",
+    "review": ".reviewing.job",
     "train": ".api",
     "write_csv": ".inference.rows",
 }

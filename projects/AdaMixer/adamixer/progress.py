@@ -1,8 +1,12 @@
 """Progress bars for a terminal, a log file or a notebook."""
 
 import sys
+from collections.abc import Collection, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def progress(title: str, unit: str, total: int, passing: bool = False) -> tqdm:
@@ -17,3 +21,10 @@ def progress(title: str, unit: str, total: int, passing: bool = False) -> tqdm:
         delay=3 * passing,
         leave=not passing,
     )
+
+
+def counted(images: Collection[T], title: str) -> Iterator[T]:
+    with progress(title, "image", len(images), passing=True) as bar:
+        for image in images:
+            yield image
+            bar.update()

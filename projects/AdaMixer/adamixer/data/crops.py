@@ -14,6 +14,7 @@ COUNT = (1000, 10_000)  # of crops: the least, and the most unless there are mor
 FOR_EACH_IMAGE = 8
 BACKGROUND = 0.15  # the share that is drawn anywhere
 COARSER = 0.08  # and at a coarser scale than their object needs, so that those looks learn too
+CLASS_POWER = 0.75  # an object is drawn in proportion to its class's size, to minus this power
 FITS = 0.4  # of a crop's side: a longer object belongs to a coarser scale
 VISIBLE = 0.4  # of a box's area: with less, it is no longer a fair example of its class
 LEAST_SIDE = 3  # pixels: a smaller object cannot be seen at this scale
@@ -34,8 +35,8 @@ def draw_crops(
 ) -> list[Record]:
     """Records for `Mapper`, with the key `crop`: a window, or None for the whole image.
 
-    A crop's record has the width, height and boxes of the resized crop. Classes are drawn by the
-    square root of their frequency, so a rare one is seen often without being learned by heart.
+    A crop's record has the width, height and boxes of the resized crop. Rare classes are seen
+    often, but not quite as often as the others, or they would be learned by heart.
     """
     rng = np.random.default_rng([seed, 2])
     boxes = [corners(record) for record in records]
@@ -68,11 +69,6 @@ def draw_crops(
         else:
             crops.append({**record, "crop": None})
     return crops
-
-
-import os  # EXPERIMENT
-
-CLASS_POWER = float(os.environ.get("POWER", 0.75))
 
 
 def _around(

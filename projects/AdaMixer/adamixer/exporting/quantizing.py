@@ -3,7 +3,7 @@
 import copy
 import math
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from ..modeling import Detector
-from ..progress import progress
+from ..progress import counted
 from .graph import Deployed, without_logging
 
 LEAST_WEIGHTS = 2**17  # of a linear layer: a smaller one costs too little to be worth the risk
@@ -68,7 +68,7 @@ def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str
     with ExitStack() as hooks:
         for name, meter in meters.items():
             hooks.enter_context(detector.get_submodule(name).register_forward_hook(meter))
-        for image in _counted(images, "Measuring layers"):
+        for image in counted(images, "Measuring layers"):
             Deployed(detector)(torch.tensor(image[None]))
 
     signals = {}
@@ -90,7 +90,7 @@ def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str
 
 class _Reader(quantization.CalibrationDataReader):
     def __init__(self, images: Sequence[np.ndarray]) -> None:
-        self.batches = ({"images": image[None]} for image in _counted(images, "Calibrating"))
+        self.batches = ({"images": image[None]} for image in counted(images, "Calibrating"))
 
     def get_next(self) -> dict | None:
         return next(self.batches, None)
@@ -122,10 +122,3 @@ def quantized(
             },
         )
         return onnx.load(Path(folder, "int8.onnx"))
-
-
-def _counted(images: Sequence[np.ndarray], title: str) -> Iterable[np.ndarray]:
-    with progress(title, "image", len(images), passing=True) as bar:
-        for image in images:
-            yield image
-            bar.update()

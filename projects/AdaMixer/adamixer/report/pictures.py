@@ -135,7 +135,11 @@ def _thumbnail(pixels: np.ndarray, window: tuple[int, int, int, int], scale: flo
     x, y, width, height = window
     size = [max(round(side * min(scale * _PIXELS_PER_UNIT, 1)), 1) for side in (width, height)]
     small = cv2.resize(pixels[y : y + height, x : x + width], size, interpolation=cv2.INTER_AREA)
-    jpeg = cv2.imencode(".jpg", small[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
+    return base64_jpeg(small)
+
+
+def base64_jpeg(rgb: np.ndarray) -> str:
+    jpeg = cv2.imencode(".jpg", rgb[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
     return base64.b64encode(jpeg).decode()
 
 
