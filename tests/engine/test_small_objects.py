@@ -92,7 +92,9 @@ def run(tmp_path_factory):
         rows = np.c_[np.zeros(120), rng.uniform(0.1, 0.9, (120, 2)), np.full((120, 2), 0.014)]
         np.savetxt(root / f"data/{name}.txt", rows, "%g")
     settings = [f"data.root={root / 'data'}", f"train.output_dir={root}", "train.device=cpu"]
-    train(*TINY_QUICK, *settings, "train.max_iter=2", "train.evaluations=1", "train.precision=fp32")
+    train(
+        *TINY_QUICK, *settings, "train.max_iter=2", "train.evaluations=1", "model.queries.count=20"
+    )
     return root
 
 
@@ -102,12 +104,12 @@ def test_the_checkpoint_remembers_and_everything_detects_alike(run, tmp_path):
     (name,) = json.loads((run / "split.json").read_text())["val"]
     image = read_image({"file_name": run / "data" / name})
     found = Predictor(weights, threshold=0)(image)
-    assert len(found) > 100  # from ten queries
+    assert len(found) > 100
     stock = DefaultPredictor(predictor_config(weights=weights))(image[..., ::-1])["instances"]
     assert_same_detections(found, stock)
     scored = json.loads((run / "coco_instances_results.json").read_text())
     assert [each["score"] for each in scored] == pytest.approx(found.scores.tolist())
-    assert len(Predictor(weights, overrides=["test.tiles=False"], threshold=0)(image)) <= 10
+    assert len(Predictor(weights, overrides=["test.tiles=False"], threshold=0)(image)) <= 20
 
     arguments = [f"--weights={weights}", str(run / "data" / name), f"--output={tmp_path}"]
     assert main(["predict", *arguments, "--threshold=0"]) == 0

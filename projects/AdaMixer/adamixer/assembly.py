@@ -99,6 +99,13 @@ def trained_model(cfg: DictConfig, checkpoint: Checkpoint) -> Detector:
     return model.eval()
 
 
+def classes_of(cfg: DictConfig, weights: Weights) -> tuple[list[str], list[int]]:
+    """The names and category ids of a model's classes."""
+    if isinstance(weights, Exported):
+        return weights.class_names, weights.category_ids
+    return weights.classes(cfg.model.classification.num_classes)
+
+
 def runnable(cfg: DictConfig, weights: Weights) -> Detector | Exported:
     """What `config_and_weights` gave, ready for `Inference`."""
     if isinstance(weights, Exported):

@@ -70,13 +70,13 @@ class Predictor:
             self.pipeline = Pipeline.of(stored, test, 1, stored.shape)
             classes = stored.class_names, stored.category_ids
         else:
-            from .assembly import config_and_weights, runnable
+            from .assembly import classes_of, config_and_weights, runnable
             from .inference.module import Inference
 
             cfg, stored = config_and_weights(config, weights, overrides)
             self.model, test = Inference(runnable(cfg, stored), cfg.test, batch_size), cfg.test
             self.pipeline = self.model.pipeline
-            classes = stored.classes(cfg.model.classification.num_classes)
+            classes = classes_of(cfg, stored)
         if threshold is None:
             asked = "test.score_threshold" in overridden(overrides)
             threshold = test.score_threshold if asked else stored.threshold

@@ -27,7 +27,6 @@ SETTINGS = {
     "tile_scale": 0.0,
 }
 PADDING = (124, 116, 104)  # ImageNet's mean colour, which detectors normalise to about 0
-COMPILED_KEPT = 4
 
 
 def is_exported(weights: object) -> bool:
@@ -74,12 +73,8 @@ class Exported:
         self.class_names = [str(name) for name in self.class_names]
         self.shape = (height, width) if height and width else None
         self.int8 = bool(stored.get("int8"))
-        parts = {"classification": {"num_classes": len(self.class_names)}}
-        self.config = {"model": {**parts, "queries": {"count": queries}}, "test": test}
-        self.precision = test["precision"]
-
-    def classes(self, count: int) -> tuple[list[str], list[int]]:
-        return self.class_names, self.category_ids
+        self.config: dict[str, Any] = {"model": {"queries": {"count": queries}}, "test": test}
+        self.precision = str(test["precision"])
 
     @functools.cached_property
     def session(self) -> Session:
@@ -129,7 +124,7 @@ def openvino_session(contents: bytes, precision: str) -> Session:
     model = core.read_model(contents)
     native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     half = native and precision in ("auto", "bf16")
-    in_backbone = set()
+    in_backbone: set[str] = set()
     for node in reversed(model.get_ordered_ops()) if half else ():
         if node.friendly_name.startswith(("backbone", "neck")) or node.name in in_backbone:
             in_backbone.update(source.get_node().name for source in node.input_values())

@@ -137,7 +137,7 @@ def review(parser: ArgumentParser) -> None:
       --weights output/model_best.pth my_data --output review
     """
     add = parser.add_argument
-    add("path", type=Path, metavar="PATH", help="the dataset's folder")
+    add("paths", nargs="+", metavar="PATH", help="the dataset's folder, or several")
     add("--weights", required=True, metavar="FILE", help="a checkpoint, not an exported file")
     add("--output", type=Path, required=True, metavar="DIR", help="a folder outside the dataset")
     add("--config-file", metavar="CONFIG", help="a path or a name; our checkpoints need none")

@@ -9,7 +9,7 @@ from ..reviewing.suspects import KINDS
 
 def run(args: argparse.Namespace) -> int:
     suspects = review(
-        args.weights, args.path, args.output, config=args.config_file, overrides=args.overrides
+        args.weights, args.paths, args.output, config=args.config_file, overrides=args.overrides
     )
     counts = Counter(suspect["kind"] for suspect in suspects)
     print("Suspects:", ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS))

@@ -93,7 +93,10 @@ class Contents:
         except UserError:
             raise
         except Exception as error:  # the exporter, timm and ONNX Runtime share no base for errors
-            reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            reason = str(cause).strip().partition("\n")[0][:300]
             raise UserError(f"{refusal}: {reason or type(error).__name__}{advice}") from error
         if wrong:
             batch, height, width = wrong

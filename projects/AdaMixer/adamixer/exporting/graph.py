@@ -63,6 +63,8 @@ def onnx_graph(detector: Detector, shape: Shape | None) -> onnx.ModelProto:
     graph = program.model.graph
     for number, node in enumerate(graph):
         node.name = f"{_layer(node)}/{node.op_type}_{number}"
+    for value in list(graph.initializers.values()):
+        value.name = f"{value.name}_"  # the quantiser names a copy by adding a digit, unchecked
     for each in (graph, *graph.all_nodes()):
         each.metadata_props.clear()  # stack traces name this machine's paths
     return program.model_proto
@@ -84,7 +86,7 @@ def _layer(node: ir.Node) -> str:
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
     name = scopes[-2] if len(scopes) > 1 else ""
     if node.op_type == "Conv":  # one that a norm was folded into has that norm's scope
-        name = node.inputs[1].name.removesuffix(".weight")  # type: ignore[union-attr]
+        name = node.inputs[1].name.removesuffix(".weight")
     return name.removeprefix("detector.")
 
 

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.data import Metadata, MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
 
-from ..assembly import PathLike, config_and_weights, runnable
+from ..assembly import PathLike, classes_of, config_and_weights, runnable
 from ..devices import choose_device
 from ..errors import UserError
 from .module import Inference, takes_originals
@@ -32,9 +32,7 @@ def predictor_config(
     cfg.MODEL.META_ARCHITECTURE = adamixer_inference.__name__
     cfg.MODEL.DEVICE = str(choose_device(lazy.train.device))
     cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(lazy.test.score_threshold)
-    cfg.DATASETS.TEST = (
-        class_metadata(*checkpoint.classes(lazy.model.classification.num_classes)).name,
-    )
+    cfg.DATASETS.TEST = (class_metadata(*classes_of(lazy, checkpoint)).name,)
     cfg.INPUT.FORMAT = "RGB"
     cfg.INPUT.MIN_SIZE_TEST = 0 if takes_originals(checkpoint, lazy.test) else lazy.test.min_size
     cfg.INPUT.MAX_SIZE_TEST = lazy.test.max_size
@@ -72,7 +70,7 @@ def adamixer_inference(cfg: CfgNode) -> Inference:
     given = cfg.ADAMIXER
     lazy, checkpoint = config_and_weights(given.CONFIG, given.WEIGHTS, given.OVERRIDES)
     # The cfg may have come from another process.
-    class_metadata(*checkpoint.classes(lazy.model.classification.num_classes))
+    class_metadata(*classes_of(lazy, checkpoint))
     names = (
         MetadataCatalog.get(cfg.DATASETS.TEST[0]).get("thing_classes")
         if cfg.DATASETS.TEST

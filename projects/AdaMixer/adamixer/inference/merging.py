@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..found import Found
-from ..windows import Shape, Window, box_sides
+from ..windows import EDGE, Shape, Window, box_sides
 
 SAME_OBJECT = 0.5  # the IoU at which boxes of one class from two looks are one
 SLACK = 1.25  # on `Window.largest`, so that an object of just that size is not lost between looks
+_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 Look = tuple[Window, Found]  # boxes are in the image's pixels
 
@@ -60,16 +61,18 @@ def _stitched(looks: Sequence[Look], pairs: list[tuple[int, int]], size: Shape) 
     pieces, group = Found.joined(parts), _groups(windows, parts, alike, in_common=True)
     first = np.unique(group, return_index=True)[1]
 
-    outwards = pieces.boxes * np.float32([-1, -1, 1, 1])
-    union = np.full((len(first), 4), -np.inf, np.float32)
-    np.maximum.at(union, group, outwards)
-    still_cut = np.zeros((len(first), 4), bool)
-    piece_cuts = np.concatenate([cut[cut.any(1)] for cut in cuts])
-    np.logical_or.at(still_cut, group, piece_cuts & (outwards == union[group]))
-    scores = (np.bincount(group, pieces.scores) / np.bincount(group)).astype(np.float32)
-    unions = Found(union * np.float32([-1, -1, 1, 1]), scores, pieces.classes[first])
     owners = np.repeat(np.arange(len(looks)), [len(each.scores) for each in parts])[first]
-    for index in np.flatnonzero(~still_cut.any(1)):
+
+    # A side of the union is an object's own if some piece shows it uncut.
+    outwards = pieces.boxes * _OUTWARDS
+    union, uncut = np.full((2, len(first), 4), -np.inf, np.float32)
+    np.maximum.at(union, group, outwards)
+    piece_cuts = np.concatenate([cut[cut.any(1)] for cut in cuts])
+    np.maximum.at(uncut, group, np.where(piece_cuts, -np.inf, outwards))
+    margins = np.array([EDGE / window.scale for window in windows])[owners]
+    scores = (np.bincount(group, pieces.scores) / np.bincount(group)).astype(np.float32)
+    unions = Found(union * _OUTWARDS, scores, pieces.classes[first])
+    for index in np.flatnonzero((union - uncut).max(1) < margins):
         whole[owners[index]] = Found.joined([whole[owners[index]], unions.take([index])])
     return whole
 

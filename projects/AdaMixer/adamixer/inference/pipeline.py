@@ -83,7 +83,7 @@ class Pipeline:
         by_shape = defaultdict(list)
         for index, (_, window) in enumerate(views):
             by_shape[window.shape].append(index)
-        found = {}
+        found: dict[int, Found] = {}
         with progress("Tiles", "tile", len(views), passing=True) as bar:
             for alike in by_shape.values():
                 for start in range(0, len(alike), self.batch_size):
@@ -107,7 +107,7 @@ def _size(image: np.ndarray) -> Shape:
 
 
 def _in_image(found: Found, window: Window) -> Found:
-    sides, corner = np.float32(window.sides * 2), np.float32(window.box[:2] * 2)
-    scale = np.float32(np.divide(window.sides * 2, window.shape[::-1] * 2))
+    sides, corner = np.array([window.sides * 2, window.box[:2] * 2], np.float32)
+    scale = np.divide(window.sides * 2, window.shape[::-1] * 2).astype(np.float32)
     boxes = (found.boxes * scale).clip(0, sides) + corner
     return found._replace(boxes=boxes).take(windows.box_sides(boxes) > 0)

@@ -15,9 +15,10 @@ from ..config.overrides import as_overrides
 from ..config.resolving import get_config
 from ..data import read_image
 from ..data.dataset import Dataset, load
-from ..data.discovery import find_source
+from ..data.discovery import find_sources
 from ..data.labels import Source
 from ..errors import UserError
+from ..modeling import Detector
 from ..predictor import Predictor
 from ..progress import counted
 from ..runtimes import is_exported
@@ -35,7 +36,7 @@ _DATA_SETTINGS = ("data.train=", "data.val=", "data.exif=")
 
 def review(
     weights: PathLike,
-    data: PathLike,
+    data: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
     config: PathLike | None = None,
@@ -56,13 +57,13 @@ def review(
             f"{weights} is an exported file, which hides the features that a review compares. "
             "Give the checkpoint that it was made from."
         )
-    source, folder = find_source(data), OutputFolder(Path(output).expanduser())
-    _require_outside(folder.path, {source.root})
+    sources, folder = find_sources(data), OutputFolder(Path(output).expanduser())
+    _require_outside(folder.path, {source.root for source in sources})
     overrides = as_overrides(overrides, {})
     # Ranking needs no exact scores, and half precision is much faster.
     settings = ["test.precision=auto", *(o for o in overrides if not o.startswith("data."))]
     predictor = Predictor(config, weights, settings, threshold=0)
-    dataset = _load(source, [o for o in overrides if o.startswith("data.")])
+    dataset = _load(sources, [o for o in overrides if o.startswith("data.")])
     notes: list[str] = []
     names, records = _images(dataset, notes)
     _require_outside(folder.path, {os.path.dirname(file) for file in records})
@@ -81,7 +82,8 @@ def review(
     suspects = rank(seen, names, detectable)
     write_json(folder.path / LIST, suspects)
     folder.record(folder.path / LIST)
-    write_page(folder.path / PAGE, suspects, records, source.root, os.fspath(weights), notes)
+    root = os.path.commonpath([source.root for source in sources])
+    write_page(folder.path / PAGE, suspects, records, root, os.fspath(weights), notes)
     folder.record(folder.path / PAGE)
     return suspects
 
@@ -91,12 +93,12 @@ def _require_outside(output: Path, folders: set[str]) -> None:
         raise UserError(f"{output} is inside the dataset, which is not to change. Choose another.")
 
 
-def _load(source: Source, overrides: list[str]) -> Dataset:
+def _load(sources: list[Source], overrides: list[str]) -> Dataset:
     for override in overrides:
         if not override.startswith(_DATA_SETTINGS):
             raise UserError(f"A review takes data.train, data.val and data.exif, not {override}.")
     asked = get_config("adamixer/quick", overrides).data
-    dataset = load(source, asked.train, asked.val, training=True, exif=asked.exif, others=True)
+    dataset = load(sources, asked.train, asked.val, training=True, exif=asked.exif, others=True)
     dataset.report.raise_errors()
     return dataset
 
@@ -132,7 +134,8 @@ def _look(
 ) -> tuple[list[Seen], list[str]]:
     """The images that have a box or a detection, and why any could not be read."""
     classes = torch.tensor([names.index(n) if n in names else -1 for n in predictor.class_names])
-    seen, unread = [], []
+    detector, seen, unread = predictor.model.detector, [], []
+    assert isinstance(detector, Detector)
     for record in counted(records.values(), "Reviewing"):
         try:
             pixels = read_image(record)
@@ -143,6 +146,6 @@ def _look(
         evidence = weigh(record, views, len(names))
         boxes = torch.cat([evidence.labels.boxes, evidence.unlabelled.boxes])
         if len(boxes):
-            features = describe(predictor.model.detector, predictor.model.precision, pixels, boxes)
+            features = describe(detector, predictor.model.precision, pixels, boxes)
             seen.append(Seen(record, evidence, features))
     return seen, unread
