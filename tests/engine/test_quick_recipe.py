@@ -43,10 +43,8 @@ def test_derived_settings(image, expected, caplog):
     cfg = get_config(QUICK)
     derive_settings(cfg, [image, {**image, "annotations": []}])
     assert (cfg.model.queries.count, cfg.test.min_size, cfg.test.max_size) == expected
-    assert (
-        "test.min_size={1} test.max_size={2} model.queries.count={0}".format(*expected)
-        in caplog.text
-    )
+    assert "test.min_size={1} test.max_size={2} ".format(*expected) in caplog.text
+    assert f"model.queries.count={expected[0]} " in caplog.text
 
 
 def test_what_the_user_sets_stays_and_training_follows_it():
@@ -66,8 +64,8 @@ def test_the_checkpoint_remembers_them(shapes, tmp_path):
     weights = tmp_path / "model_final.pth"
     for predictor in (Predictor(weights=weights), Predictor(QUICK, weights, tiny)):
         assert predictor.model.detector.queries.count == 30
-        assert (predictor.model.min_size, predictor.model.max_size) == (160, 320)
-    larger = Predictor(weights=weights, overrides=["test.min_size=600"]).model
+        assert (predictor.model.pipeline.min_size, predictor.model.pipeline.max_size) == (160, 320)
+    larger = Predictor(weights=weights, overrides=["test.min_size=600"]).pipeline
     assert (larger.min_size, larger.max_size) == (600, 1200)
 
 

@@ -30,7 +30,7 @@ def file(trained, tmp_path_factory):
 def int8(trained, shapes, tmp_path_factory):
     output = tmp_path_factory.mktemp("b") / "b.onnx"
     return adamixer.export(
-        trained / "model_final.pth", output, int8=True, data=shapes, size="64x96"
+        trained / "model_final.pth", output, int8=True, data=shapes, size="64x64"
     )
 
 
@@ -76,7 +76,7 @@ def test_int8_is_scored_beside_the_original_and_holds_its_own_threshold(int8, tr
     assert Predictor(int8.path).threshold == exported.threshold
     graph = onnx.load(int8.path).graph
     assert sum(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer) > 10
-    assert [d.dim_value for d in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
+    assert [d.dim_value for d in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 64, 3]
 
 
 def test_a_fixed_size_takes_any_image_and_keeps_boxes_inside_it(int8, image):

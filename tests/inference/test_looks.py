@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.data.transforms import ResizeShortestEdge
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
@@ -43,6 +43,7 @@ def blobs(images):
     results = []
     for image in images:
         stats = cv2.connectedComponentsWithStats((image[..., 0] > 127).astype(np.uint8))[2][1:]
+        stats = stats[stats[:, 2:4].min(1) > 1]
         results.append(found(*([x, y, x + w, y + h, 1, 0] for x, y, w, h, _ in stats)))
     return results
 
@@ -71,6 +72,7 @@ def scene(rng, size, count, largest):
 sizes = st.tuples(st.integers(40, 3000), st.integers(40, 3000))
 
 
+@example((620, 2526), 14, 1.5)  # its first piece is a sliver
 @given(sizes, st.integers(0, 2**16), st.sampled_from([0.75, 1.0, 1.5]))
 def test_no_object_of_any_size_is_lost_or_doubled(size, seed, scale):
     rng, pipeline = np.random.default_rng(seed), tiled(side=256, scale=scale)

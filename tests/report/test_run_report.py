@@ -9,7 +9,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from adamixer.engine import reporting
-from adamixer.inference.pipeline import Inference
+from adamixer.inference.module import Inference
 from support import finish, start, tiny_settings, train
 
 

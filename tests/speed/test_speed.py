@@ -13,7 +13,7 @@ from adamixer.assembly import blank_model
 from adamixer.config import get_config
 from adamixer.devices import autocast
 from adamixer.errors import UserError
-from adamixer.inference.pipeline import Inference
+from adamixer.inference.module import Inference
 from adamixer.speed import fuse_for_inference, fuse_for_training, sharing_weights
 from adamixer.speed.gradients import ConvByProducts
 from adamixer.speed.layers import LeanLinear

@@ -9,10 +9,9 @@ from PIL import Image
 
 from adamixer import Predictor
 from adamixer.cli import main
-from adamixer.inference.second_look import SecondLook
 from adamixer.visualize import stages
-from adamixer.visualize.passes import changes, draw_second_look
-from adamixer.visualize.trace import explain
+from adamixer.visualize.passes import changes, draw_closer_looks
+from adamixer.visualize.trace import explain, trace_window
 from support import assert_same_detections
 from tiny_checkpoints import NAMES, noise, save_checkpoint
 
@@ -82,15 +81,22 @@ def test_the_first_pass_is_the_plain_model_and_the_edges_are_those_used(tmp_path
     assert_same_detections(trace.passes[0].found, predictor(noise()), atol=1e-4)
 
 
-def test_the_second_looks_window_is_the_one_looked_at(tmp_path):
-    predictor = load(tmp_path, "detr/r50")
-    predictor.model.second_look = SecondLook(small=1, window=0.9, min_score=0.01)
+def test_the_second_looks_window_is_the_one_looked_at(tmp_path, monkeypatch):
+    for name, value in {"SMALL": 1, "CLOSER": 0.9, "LEAST_TOTAL": 0.01}.items():
+        monkeypatch.setattr(f"adamixer.windows.{name}", value)
+    plain = load(tmp_path, "detr/r50")
+    predictor = Predictor(
+        plain.weights, None, ["test.fuse=False", "test.second_look=True"], threshold=0
+    )
     story = explain(predictor.model, noise())
     assert_same_detections(story.found, predictor(noise()), atol=1e-4)
-    predictor.model.second_look = None
-    x0, y0, x1, y1 = story.window
-    assert_same_detections(story.closer.found, predictor(noise()[y0:y1, x0:x1]), atol=1e-4)
-    assert (np.array(draw_second_look(story, NAMES, 0.2)) == (0x19, 0xD3, 0xFF)).all(-1).sum() > 500
+    ((window, found),) = story.looks
+    closer = trace_window(predictor.model, noise(), window)
+    np.testing.assert_allclose(
+        closer.found.pred_boxes.tensor + torch.tensor(window.box[:2] * 2), found.boxes, atol=1e-3
+    )
+    picture = np.array(draw_closer_looks(story, closer, NAMES, 0.2))
+    assert (picture == (0x19, 0xD3, 0xFF)).all(-1).sum() > 500
 
 
 def test_changes_are_told_apart():

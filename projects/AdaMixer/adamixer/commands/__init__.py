@@ -1,6 +1,7 @@
 """One module for each `adamixer` command, with `run(args)`."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -21,6 +22,12 @@ def exiting_cleanly() -> Iterator[None]:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
+
+
+def paths_and_overrides(words: list[str]) -> tuple[list[str], list[str]]:
+    """argparse cannot tell the two apart."""
+    overrides = [w for w in words if re.match(r"[\w.]+=", w) and not os.path.lexists(w)]
+    return [word for word in words if word not in overrides], overrides
 
 
 def silence_output() -> None:

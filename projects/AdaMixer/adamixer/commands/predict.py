@@ -1,8 +1,6 @@
 """`adamixer predict`: detections in images, folders and videos."""
 
 import argparse
-import os
-import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +11,13 @@ from ..inference.media import find_media
 from ..predictor import Predictor
 from ..visualize.drawing import check_style
 from ..visualize.output import LEDGER, OutputFolder
-from . import label_job, silence_output
+from . import label_job, paths_and_overrides, silence_output
 from .label_job import LabelJob
 from .predict_job import RESULTS, TABLE, PredictJob
 
 
 def run(args: argparse.Namespace) -> int:
-    words = [*args.inputs, *args.overrides]  # argparse cannot tell the two apart
-    overrides = [w for w in words if re.match(r"[\w.]+=", w) and not os.path.lexists(w)]
-    inputs = [word for word in words if word not in overrides]
+    inputs, overrides = paths_and_overrides([*args.inputs, *args.overrides])
     if not inputs:
         raise UserError("Name an image, a video or a folder.")
     style = {"line_width": args.line_width, "font_size": args.font_size, "labels": args.text}

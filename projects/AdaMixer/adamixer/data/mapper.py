@@ -49,7 +49,7 @@ class Mapper:
             photo = read_image(record)
             view = self._cut(photo, record)
             for each in [record, *self.crops.get(record["file_name"], ())]:
-                if self.room > 0 and _key(each) not in self.remembered:
+                if self.room >= view[0].nbytes and _key(each) not in self.remembered:
                     self.remembered[_key(each)] = view if each is record else self._cut(photo, each)
                     self.room -= self.remembered[_key(each)][0].nbytes
         return view[0].copy(), view[1]  # an augmentation may write to it

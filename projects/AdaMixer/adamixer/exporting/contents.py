@@ -58,7 +58,11 @@ class Contents:
     def int8(self, trial: Trial) -> bytes:
         images = trial.calibration_images(self.shape)
         signals = prepare_layers(self.detector, images)
-        graph, wanted = self._checked_graph(), trial.original().ap - MOST_LOST
+        graph, before = self._checked_graph(), trial.original()
+        if self.shape:  # what the size alone costs is not for more floats to win back
+            before = trial.exported(self._described(graph, False, None))
+            trial.figures["fp32 at that size"] = before
+        wanted = before.ap - MOST_LOST
         best: tuple[Figures, onnx.ModelProto] | None = None
         choices = [frozenset(n for n in signals if signals[n] >= least) for least in LEAST_SIGNALS]
         for layers in filter(None, dict.fromkeys(choices)):

@@ -46,8 +46,8 @@ def merge(looks: Sequence[Look], size: Shape) -> Found:
     totals = np.stack([np.bincount(group, weights * edge) for edge in found.boxes.T], 1)
     boxes = (totals / np.bincount(group, weights)[:, None]).astype(np.float32)
     scores = (found.scores * np.concatenate(trust)).astype(np.float32)
-    order = np.argsort(-scores, kind="stable")
-    best = order[np.sort(np.unique(group[order], return_index=True)[1])]
+    best = _leaders(group, scores)
+    best = best[np.argsort(-scores[best], kind="stable")]
     return Found(boxes[group[best]], scores[best], found.classes[best])
 
 
@@ -59,7 +59,7 @@ def _stitched(looks: Sequence[Look], pairs: list[tuple[int, int]], size: Shape) 
     parts = [found.take(cut.any(1)) for (_, found), cut in zip(looks, cuts)]
     alike = [(a, b) for a, b in pairs if windows[a].largest == windows[b].largest]
     pieces, group = Found.joined(parts), _groups(windows, parts, alike, in_common=True)
-    first = np.unique(group, return_index=True)[1]
+    first = _leaders(group, box_sides(pieces.boxes))  # a union joins its largest piece's look
 
     owners = np.repeat(np.arange(len(looks)), [len(each.scores) for each in parts])[first]
 
@@ -75,6 +75,12 @@ def _stitched(looks: Sequence[Look], pairs: list[tuple[int, int]], size: Shape) 
     for index in np.flatnonzero((union - uncut).max(1) < margins):
         whole[owners[index]] = Found.joined([whole[owners[index]], unions.take([index])])
     return whole
+
+
+def _leaders(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each group in turn, the index of its member with the greatest value."""
+    order = np.argsort(-values, kind="stable")
+    return order[np.unique(group[order], return_index=True)[1]]
 
 
 def _overlapping(windows: Sequence[Window]) -> Iterator[tuple[int, int]]:
