@@ -29,9 +29,14 @@ dependencies:
       # For `adamixer export`
       - onnx==1.24.0
       - onnxruntime==1.32.0
+      - onnxscript==0.7.2
+      - openvino==2026.5.1
       # For development
       - triton==3.6.0  # CUDA: triton
       - transformers==5.27.1
+      - supervision==0.34.4
+      - nbclient==0.11.0
+      - ipykernel==7.4.0
       - pytest==9.2.0
       - pytest-xdist==3.8.0
       - hypothesis==6.179.0

@@ -4,7 +4,7 @@ SOURCE = "projects/AdaMixer"
 
 setup(
     name="adamixer",
-    version="0.1.0",
+    version="0.2.0",
     description="AdaMixer and two-pass DETR for Detectron2",
     license="Apache-2.0",
     python_requires=">=3.10",
@@ -37,7 +37,15 @@ setup(
         "tensorboard",
         "jinja2",
     ],
-    extras_require={"export": ["onnx", "onnxruntime"]},
+    extras_require={
+        "export": [
+            "onnx",
+            "onnxruntime",
+            "onnxscript>=0.7",
+            # The faster runtime for int8.
+            "openvino>=2026.5; platform_machine == 'x86_64' or platform_machine == 'AMD64'",
+        ]
+    },
     package_data={"": ["*.html", "*.css", "*.safetensors"]},
     entry_points={"console_scripts": ["adamixer = adamixer.cli:main"]},
 )

@@ -94,7 +94,7 @@ def predicting(args: argparse.Namespace, here: Path) -> None:
         for seed in range(50):
             write(np.array(scene(1280, 720, 20, seed)))
     for weights in args.weights:
-        for kind in ("Predictor", "DefaultPredictor")[: 1 if weights.suffix == ".onnx" else 2]:
+        for kind in ["Predictor", *["DefaultPredictor"] * (weights.suffix != ".onnx")]:
             for size, file in (("800x600", "folder/0.jpg"), ("4000x3000", "large.jpg")):
                 program = [sys.executable, "-c", PREDICTORS, kind, weights, here / file]
                 row(f"`{kind}`, {size}, {weights.name}", float(subprocess.check_output(program)))

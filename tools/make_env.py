@@ -46,7 +46,11 @@ def main() -> None:
         "--quiet",
         "--root-user-action=ignore",
     ]
-    sys.exit(subprocess.run([*command, *pip["pip"], "--editable", ROOT]).returncode)
+    if code := subprocess.run([*command, *pip["pip"], "--editable", ROOT]).returncode:
+        sys.exit(code)
+    # As conda would. Where Python cannot save bytecode itself, every start takes seconds longer.
+    compiling = [prefix / "bin/python", "-m", "compileall", "-qq", "-j0", prefix / "lib"]
+    subprocess.run(compiling, capture_output=True)
 
 
 if __name__ == "__main__":

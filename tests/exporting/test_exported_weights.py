@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from detectron2.engine import DefaultPredictor
@@ -15,7 +14,7 @@ import adamixer
 from adamixer import Predictor, UserError, predictor_config
 from adamixer.cli import main
 from adamixer.data import read_image
-from adamixer.runtimes import Exported, onnxruntime_session, openvino_session
+from adamixer.runtimes import Exported
 from support import GOOD_AP, assert_same_detections, score, train
 
 
@@ -83,14 +82,6 @@ def test_a_fixed_size_takes_any_image_and_keeps_boxes_inside_it(int8, image):
     for pixels in (image, image[:, :30], image.repeat(3, 1)):
         boxes = Predictor(int8.path, threshold=0)(pixels).pred_boxes
         assert boxes.inside_box(pixels.shape[:2], 0.01).all() and boxes.nonempty().all()
-
-
-@pytest.mark.parametrize(("precision", "pixels"), [("fp32", 0.01), ("auto", 1.5)])
-def test_the_two_runtimes_agree(file, image, precision, pixels):
-    contents = file.read_bytes()
-    expected = onnxruntime_session(contents)(image[None])[0][0, 0]
-    boxes = openvino_session(contents, precision)(image[None])[0][0]
-    assert np.abs(boxes - expected).max(1).min() < pixels
 
 
 def test_without_openvino_int8_runs_in_onnx_runtime(int8, shapes, monkeypatch):

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from .allocator import without_collection
 from .commands import exiting_cleanly, take_over_process
 from .commands.arguments import COMMANDS
 
@@ -26,7 +27,8 @@ def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None =
         COMMANDS[name](parser)
         # Intermixed, so that a flag after an override is still a flag.
         args = parser.parse_intermixed_args(argv)
-        command = importlib.import_module(f"{__package__}.commands.{name.replace('-', '_')}")
+        with without_collection():
+            command = importlib.import_module(f"{__package__}.commands.{name.replace('-', '_')}")
         take_over_process()
         return command.run(args)
 

@@ -4,13 +4,13 @@ import functools
 import importlib.util
 import json
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from . import openvino_runtime
 from .errors import UserError
 from .found import Found
 
@@ -82,7 +82,7 @@ class Exported:
         lower = self.int8 or self.precision != "fp32"
         try:
             if lower and importlib.util.find_spec("openvino"):
-                return openvino_session(self.contents, self.precision)
+                return openvino_runtime.session(self.contents, self.precision != "fp32", _threads())
             return onnxruntime_session(self.contents)
         except Exception as error:  # neither runtime has a base for its errors
             raise UserError(f"Cannot run {self.source}: {str(error).strip()[:300]}") from error
@@ -118,38 +118,6 @@ def onnxruntime_session(contents: bytes) -> Session:
     return lambda images: session.run(OUTPUTS, {"images": images})
 
 
-def openvino_session(contents: bytes, precision: str) -> Session:
-    """`precision` is that of the backbone's floats. Positions and scores are always in fp32."""
-    core = _import_openvino().Core()
-    model = core.read_model(contents)
-    native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    half = native and precision in ("auto", "bf16")
-    in_backbone: set[str] = set()
-    for node in reversed(model.get_ordered_ops()) if half else ():
-        if node.friendly_name.startswith(("backbone", "neck")) or node.name in in_backbone:
-            in_backbone.update(source.get_node().name for source in node.input_values())
-        else:
-            node.get_rt_info()["precise_0"] = ""
-    settings = {
-        "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
-        "INFERENCE_NUM_THREADS": _threads(),
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda images: request.infer([images], share_inputs=True).to_tuple()
-
-
 def _threads() -> int:
     """As many as PyTorch would take, or 0 for the runtime's own choice."""
     return int(os.environ.get("OMP_NUM_THREADS") or 0)
-
-
-def _import_openvino() -> Any:
-    """Without its converter, which would report this import to Intel over the network."""
-    converter = "openvino.tools.ovc"
-    if "openvino" not in sys.modules:
-        sys.modules[converter] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("openvino")
-        finally:
-            del sys.modules[converter]
-    return sys.modules["openvino"]

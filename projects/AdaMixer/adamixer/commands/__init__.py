@@ -1,5 +1,7 @@
 """One module for each `adamixer` command, with `run(args)`."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -42,3 +44,4 @@ def take_over_process() -> None:
 
     allow_large_images()
     reuse_freed_memory()
+    atexit.register(gc.freeze)  # or the exit would spend half a second on collecting

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from ..allocator import without_collection
 from ..errors import Interrupted, UserError
 from ..inference.media import find_media
 from ..predictor import Predictor
@@ -33,7 +34,8 @@ def run(args: argparse.Namespace) -> int:
         output.reserve([RESULTS, *[TABLE] * args.csv, *copies.values()], copies)
 
     options = {"threshold": args.threshold, "batch_size": args.batch_size}
-    predictor = Predictor(args.config_file, args.weights, overrides, **options)
+    with without_collection():  # it imports PyTorch
+        predictor = Predictor(args.config_file, args.weights, overrides, **options)
     job: PredictJob
     if args.labels:
         job = LabelJob(predictor, output, copies, args.classes, args.csv, args.labels)

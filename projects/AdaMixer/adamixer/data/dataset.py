@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ..allocator import without_collection
 from ..errors import UserError
 from .checks import clean
 from .classes import check_coverage, choose_classes, class_ids, merge_classes, note_unlabelled

@@ -18,6 +18,7 @@ from ..progress import counted
 from .graph import Deployed, without_logging
 
 LEAST_WEIGHTS = 2**17  # of a linear layer: a smaller one costs too little to be worth the risk
+MOST_INPUTS = 8192
 
 
 class Rescaled(nn.Module):
@@ -33,6 +34,21 @@ class Rescaled(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.linear(x * self.factors)
+
+
+class InParts(nn.Module):
+    """The same linear layer, summed over slices of its input, which then fit in the cache."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.bias, self.parts = linear.bias, nn.ModuleList()
+        for weight in linear.weight.split(MOST_INPUTS, 1):
+            self.parts.append(nn.Linear(*weight.shape[::-1], bias=False, device="meta"))
+            self.parts[-1].weight = nn.Parameter(weight.clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = (part(some) for part, some in zip(self.parts, x.split(MOST_INPUTS, -1)))
+        return sum(others, first if self.bias is None else first + self.bias)
 
 
 class _Meter:
@@ -59,6 +75,9 @@ def prepare_layers(detector: Detector, images: Sequence[np.ndarray]) -> dict[str
         For those and the convolutions, by name: the output's power over that of the noise from
         rounding the input to 8 bits, in decibels.
     """
+    for name, layer in list(detector.named_modules()):
+        if type(layer) is nn.Linear and layer.in_features > MOST_INPUTS:
+            detector.set_submodule(name, InParts(layer))
     meters = {
         name: _Meter()
         for name, layer in detector.named_modules()
@@ -106,12 +125,18 @@ def quantized(
         for node in model.graph.node
         if node.op_type in kinds and node.name.partition("/")[0] in layers
     ]
+    # A ResNet's sums too, or the large maps between its blocks would travel as floats.
+    convolved = {n.output[0] for n in model.graph.node if n.op_type == "Conv" and n.name in nodes}
+    rectified = {n.input[0]: n.name for n in model.graph.node if n.op_type == "Relu"}
+    for node in model.graph.node:
+        if node.op_type == "Add" and node.input[0] in convolved and node.output[0] in rectified:
+            nodes += [node.name, rectified[node.output[0]]]
     with tempfile.TemporaryDirectory() as folder, without_logging():
         quantization.quantize_static(
             copy.deepcopy(model),
             Path(folder, "int8.onnx"),
             _Reader(images),
-            op_types_to_quantize=kinds,
+            op_types_to_quantize=[*kinds, "Add", "Relu"],
             nodes_to_quantize=nodes,
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,

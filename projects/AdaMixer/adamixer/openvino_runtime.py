@@ -1,0 +1,69 @@
+"""Running an exported graph in OpenVINO, with two operators of its own in place of ONNX's."""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray], Sequence]:
+    """`half` puts attention in bf16, if the CPU has that. Throughout, it would move boxes."""
+    openvino = _import_quietly()
+    core, ops = openvino.Core(), openvino.opset15
+    model = core.read_model(contents)
+    half = half and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "MatMul":
+            faster = _as_bag(node, ops) or (half and _as_attention(node, ops))
+            if faster:
+                node.output(0).replace(faster.output(0))
+    settings = {
+        "INFERENCE_PRECISION_HINT": "dynamic",  # each tensor keeps its type
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda images: request.infer([images], share_inputs=True).to_tuple()
+
+
+def _source(node: Any, index: int, kind: str, rank: int) -> Any:
+    """What makes that input of `node`, if it is of this kind and gives this many axes."""
+    value = node.input_value(index)
+    fits = value.get_node().get_type_name() == kind and value.get_partial_shape().rank == rank
+    return value.get_node() if fits else None
+
+
+def _as_bag(product: Any, ops: Any) -> Any:
+    """The sampler's weights [R, 1, K] times gathered rows [R, K, C], without storing those."""
+    gather = _source(product, 1, "Gather", 3)
+    if not gather or gather.get_input_partial_shape(0).rank != 2:
+        return None
+    if gather.get_output_partial_shape(0).is_dynamic:  # the operator cannot take that
+        return None
+    table, index, _ = gather.input_values()
+    weights = ops.squeeze(product.input_value(0), 1)
+    return ops.unsqueeze(ops.embedding_bag_packed(table, index, weights, "sum"), 1)
+
+
+def _as_attention(product: Any, ops: Any) -> Any:
+    """softmax(q @ k) @ v, for [B, heads, L, C]."""
+    softmax = _source(product, 0, "Softmax", 4)
+    if not (scores := softmax and _source(softmax, 0, "MatMul", 4)):
+        return None
+    inputs = *scores.input_values(), product.input_value(1), ops.constant(np.float32(1))
+    q, k, v, scale = (ops.convert(each, "bf16") for each in inputs)
+    keys = ops.transpose(k, [0, 1, 3, 2])
+    return ops.convert(ops.scaled_dot_product_attention(q, keys, v, None, scale), "f32")
+
+
+def _import_quietly() -> Any:
+    """Without its converter, which would report this import to Intel over the network."""
+    converter = "openvino.tools.ovc"
+    if "openvino" not in sys.modules:
+        sys.modules[converter] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("openvino")
+        finally:
+            del sys.modules[converter]
+    return sys.modules["openvino"]
