@@ -35,6 +35,7 @@ dependencies:
       - triton==3.6.0  # CUDA: triton
       - transformers==5.27.1
       - supervision==0.34.4
+      - trackers==2.6.1
       - nbclient==0.11.0
       - ipykernel==7.4.0
       - pytest==9.2.0

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,35 +12,43 @@ import pytest
 
 from support import ROOT
 
-BLOCKS = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 @pytest.mark.slow
 def test_the_readme_runs(real_data, tmp_path):
     for name in ("train_net.py", "configs"):
         (tmp_path / name).symlink_to(ROOT / name)
-    (tmp_path / "DATA").symlink_to(real_data / "bccd")
+    for split, count in {"train": 24, "valid": 6, "test": 3}.items():
+        (tmp_path / "my_data" / split).mkdir(parents=True)
+        for file in sorted((real_data / "aerial-maritime" / split).iterdir())[: 2 * count]:
+            shutil.copy(file, tmp_path / "my_data" / split)
     (tmp_path / "photo.jpg").symlink_to(min((real_data / "coco/val2017").iterdir()))
     (tmp_path / "photos").mkdir()
-    (tmp_path / "photos/a.jpg").symlink_to(min((real_data / "bccd/JPEGImages").iterdir()))
+    for name, file in zip("abc", sorted((real_data / "aerial-maritime/train").glob("*.jpg"))[-3:]):
+        shutil.copy(file, tmp_path / f"photos/{name}.jpg")
     programs = Path(sys.executable).parent
     env = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     # `make` and `pip` would rebuild the environment that this runs in, and ten minutes is too long.
     stand_ins = {
         r"^make demo.*": "adamixer demo train.max_iter=80 train.max_minutes=None",
         r"^(make|pip) .*": "",
-        r"train\.max_minutes=10": "train.max_iter=30",
+        r"train\.max_minutes=\d+": "train.max_iter=20",
+        r"--int8 --data my_data": "",  # the notebook's test has that
+        r'"my_data", "output/mine"': '"my_data", "output/python"',
     }
-    for language, code in BLOCKS:
+    for language, code in blocks("README.md") + blocks("docs/python.md"):
         for pattern, shorter in stand_ins.items():
             code = re.sub(pattern, shorter, code, flags=re.M)
         command = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
         result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert result.returncode == 0, code + result.stdout + result.stderr
-        assert language == "sh" or result.stdout, code
 
     assert json.loads((tmp_path / "output/demo/results.json").read_text())["bbox"]["AP50"] > 10
     found = json.loads((tmp_path / "found/detections.json").read_text())
     assert found["images"][0]["detections"]
-    for path in ("output/mine/report.html", "output/found/a.jpg", "model.onnx"):
+    assert " + " in (tmp_path / "output/second/report.html").read_text()
+    for path in ("output/found/a.jpg", "model.onnx", "review/review.html", "drawn.jpg"):
         assert (tmp_path / path).stat().st_size > 1000

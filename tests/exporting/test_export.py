@@ -125,7 +125,7 @@ def test_the_file_describes_itself_and_not_the_machine(detr):
 
 
 @pytest.mark.slow
-def test_opencv_runs_a_file_of_fixed_size_and_settings_are_stored(tmp_path):
+def test_overrides_are_stored(tmp_path):
     settings = ["--size=96x128", "test.score_threshold=0.6", "test.second_look=True"]
     session = export(save(tmp_path, *tiny("adamixer/r50_1x"), threshold=0.25), *settings)
     assert metadata(session).items() > {"threshold": 0.6, "second_look": True}.items()

@@ -10,9 +10,10 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from omegaconf import DictConfig
 
+from ..allocator import without_collection
 from ..distributed import failing_together, on_main
 from ..errors import UserError
-from .dataset import Dataset, load, without_collection
+from .dataset import Dataset, load
 from .discovery import Roots, find_sources
 from .formats import registered
 from .labels import CleanSplit

@@ -1,10 +1,8 @@
 """Loading a dataset from one folder or several: its splits, one list of classes, every check."""
 
-import gc
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..allocator import without_collection
@@ -33,18 +31,6 @@ class Dataset:
     unusable: list[str] = field(default_factory=list)  # other splits, that have errors
     held_out: bool = False  # in any folder
     fingerprint: dict[str, str] = field(default_factory=dict)  # of the training images
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """The garbage collector would search millions of new boxes again and again, in vain."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @without_collection()

@@ -1,0 +1,50 @@
+import runpy
+from dataclasses import replace
+
+import cv2
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+
+from adamixer import Predictor
+from adamixer.found import Found
+from adamixer.inference.video import writing_video
+from support import ROOT
+from tiny_checkpoints import NAMES, save_checkpoint
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_in_a_kernel(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/quickstart.ipynb", 4)
+    for cell in notebook.cells:  # fewer images, and steps in place of a minute
+        cell.source = cell.source.replace("train.max_minutes=1", "train.max_iter=60")
+        cell.source = cell.source.replace('"train": 100, "valid": 20', '"train": 30, "valid": 6')
+    notebook.cells.insert(4, nbformat.v4.new_code_cell(notebook.cells[3].source))  # run it again
+    nbclient.execute(notebook, tmp_path, timeout=600)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "step 60" in printed and "Traceback" not in printed and "Warning" not in printed
+    for name in ("detections.csv", "review/review.html", "model.onnx", "notebook/report.html"):
+        assert (tmp_path / "output" / name).stat().st_size > 200
+
+
+def test_objects_are_tracked_and_counted(tmp_path):
+    with writing_video(clip := tmp_path / "clip.mp4", 30, lambda _: None) as write:
+        for step in range(0, 100, 4):  # two cross the middle, and one stays
+            frame = np.zeros((64, 128, 3), np.uint8)
+            for x, y in [(step, 2), (108 - step, 24), (5, 46)]:
+                frame[y : y + 16, x : x + 20] = 255
+            write(frame)
+
+    def bright(images):
+        stats = cv2.connectedComponentsWithStats(np.uint8(images[0][..., 0] > 127))[2][1:, :4]
+        boxes = np.float32(np.c_[stats[:, :2], stats[:, :2] + stats[:, 2:]])
+        return [Found(boxes, np.full(len(boxes), 0.9, "float32"), np.ones(len(boxes), int))]
+
+    predictor = Predictor(save_checkpoint(tmp_path / "tiny.pth"), batch_size=1)
+    predictor.pipeline = replace(predictor.pipeline, run=bright)
+    count_crossings = runpy.run_path(ROOT / "examples/count_crossings.py")["count_crossings"]
+    assert count_crossings(predictor, clip) == {**dict.fromkeys(NAMES, 0), NAMES[1]: 2}
