@@ -56,6 +56,11 @@ def test_a_users_own_choice_stands_with_a_warning(choice, caplog):
     assert "ball (3." in warning and "player" not in warning and "test.tiles=True" in warning
 
 
+def test_tiles_that_are_asked_for_are_closer_than_the_whole_image():
+    cfg = derived(records((600, 800), 100, 200), "test.tiles=True", "test.min_size=300")
+    assert cfg.test.tile_scale == 0.75 and cfg.data.crop_size
+
+
 def test_a_run_from_before_tiles_resumes_without_them():
     data = records((1080, 1920), 11, 40)
     earlier = plain(derived(data, "test.tiles=False"))

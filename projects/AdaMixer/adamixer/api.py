@@ -29,7 +29,7 @@ def train(
     data: Folders = None,
     output: PathLike | None = None,
     *,
-    config: PathLike = jobs.DEFAULT_CONFIG,
+    config: PathLike | None = None,
     overrides: Sequence[str] = (),
     resume: bool = False,
 ) -> Run:
@@ -38,6 +38,7 @@ def train(
     Args:
         data: a dataset's folder, or several: `data.root`.
         output: the run's folder: `train.output_dir`.
+        config: by default, adamixer/quick.
         overrides: such as `["train.max_minutes=5"]`.
     """
     settings = as_overrides(overrides, {"data.root": data, "train.output_dir": output})

@@ -65,7 +65,7 @@ def _work(args: argparse.Namespace) -> None:
         weights = _weights_to_score(args)
         cfg, checkpoint = config_and_weights(args.config_file, weights, args.overrides)
     else:
-        cfg = jobs.training_config(args.config_file or DEFAULT_CONFIG, args.overrides, args.resume)
+        cfg = jobs.training_config(args.config_file, args.overrides, args.resume)
     if under_torchrun():
         join_torchrun(choose_device(cfg.train.device))
     if comm.get_world_size() > 1:

@@ -42,9 +42,10 @@ logger = logging.getLogger(__name__)
 DEFAULT_CONFIG = "adamixer/quick"
 
 
-def training_config(config: PathLike, overrides: Sequence[str], resume: bool) -> DictConfig:
-    if config == DEFAULT_CONFIG and not overridden(overrides) & {"data.root", "data.train"}:
+def training_config(config: PathLike | None, overrides: Sequence[str], resume: bool) -> DictConfig:
+    if not config and not overridden(overrides) & {"data.root", "data.train"}:
         raise UserError("Name your data, as in data.root=PATH, or give a --config-file.")
+    config = config or DEFAULT_CONFIG
     cfg = get_config(config, overrides)
     folder = RunFolder(cfg.train.output_dir)
     # r18_quick had another recipe in release 0.1.0, and a run that began with that keeps it.

@@ -53,14 +53,18 @@ class Sizes:
         more = f" and {len(sides) - len(first)} more" if len(sides) > len(first) else ""
         return ", ".join(f"{names[label]} ({sides[label]:.1f} px)" for label in first) + more
 
-    def tile_scale(self) -> float:
+    def _wanted_scale(self) -> float:
         """Full scale, unless the smallest class can spare some of it or needs more."""
         smallest = min(self._medians(1.0).values(), default=AMPLE)
-        scale = np.clip(1, min(TOO_SMALL / smallest, MOST_ENLARGED), AMPLE / smallest)
-        return float(f"{scale:.2g}")
+        return float(np.clip(1, min(TOO_SMALL / smallest, MOST_ENLARGED), AMPLE / smallest))
+
+    def tile_scale(self) -> float:
+        """Tiles that were asked for are closer than the whole image, needed or not."""
+        least = LEAST_GAIN * np.median(self._whole_scales())
+        return float(f"{min(max(self._wanted_scale(), least), 8):.2g}")
 
     def need_tiles(self) -> bool:
-        small, scale = self._too_small(self._whole_scales()), self.tile_scale()
+        small, scale = self._too_small(self._whole_scales()), self._wanted_scale()
         tiled = self._medians(scale)
         helped = sum(tiled[label] >= LEAST_GAIN * side for label, side in small.items())
         if helped < max(LEAST_SHARE * len(tiled), 1):

@@ -38,8 +38,12 @@ class Contents:
         if shape:
             self.cfg.test.update(min_size=min(shape), max_size=max(shape))
         if "sampler" in cfg.model.decoder:
-            # The same values either way. GridSample is the more widely supported.
-            self.cfg.model.decoder.sampler = "gathered"
+            self.cfg.model.decoder.sampler = "gathered"  # all forms give the same values
+        if cfg.test.tiles or cfg.test.second_look:
+            logger.info(
+                "The graph takes one look. adamixer adds the closer ones when it runs the file; "
+                "another program must cut and merge tiles itself."
+            )
         self.detector = trained_model(self.cfg, checkpoint)
         if any(isinstance(module, DeformableConv) for module in self.detector.modules()):
             raise UserError(

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from onnx_ir.passes import common as passes
 from onnxscript import ir, optimizer, rewriter
-from onnxscript import opset20 as op
+from onnxscript import opset18 as op
 from onnxscript.rewriter.rules import common as rules
 from torch import Tensor, nn
 
@@ -20,7 +20,7 @@ from ..modeling import Detector
 from ..runtimes import OUTPUTS
 from ..windows import Shape
 
-OPSET = 20
+OPSET = 18
 EXAMPLE = (2, 150, 210)  # batch, height and width, where those are free
 
 
