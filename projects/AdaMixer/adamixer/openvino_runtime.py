@@ -21,6 +21,7 @@ def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray],
                 node.output(0).replace(faster.output(0))
     settings = {
         "INFERENCE_PRECISION_HINT": "dynamic",  # each tensor keeps its type
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # and none is rounded that the file does not round
         "INFERENCE_NUM_THREADS": threads,
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()

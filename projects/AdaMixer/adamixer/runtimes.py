@@ -80,18 +80,18 @@ class Exported:
     def session(self) -> Session:
         """OpenVINO is the faster below fp32. In fp32 it gains nothing, and is slow to start."""
         lower = self.int8 or self.precision != "fp32"
-        try:
-            if lower and importlib.util.find_spec("openvino"):
-                return openvino_runtime.session(self.contents, self.precision != "fp32", _threads())
-            return onnxruntime_session(self.contents)
-        except Exception as error:  # neither runtime has a base for its errors
-            raise UserError(f"Cannot run {self.source}: {str(error).strip()[:300]}") from error
+        if lower and importlib.util.find_spec("openvino"):
+            return openvino_runtime.session(self.contents, self.precision != "fp32", _threads())
+        return onnxruntime_session(self.contents)
 
     def __call__(self, images: list[np.ndarray]) -> list[Found]:
         return [self._detect(image) for image in images]
 
     def _detect(self, image: np.ndarray) -> Found:
-        outputs = self.session(np.ascontiguousarray(padded(image, self.shape)[None]))
+        try:
+            outputs = self.session(np.ascontiguousarray(padded(image, self.shape)[None]))
+        except Exception as error:  # neither runtime has a base for its errors
+            raise UserError(f"Cannot run {self.source}: {str(error).strip()[:400]}") from error
         found = Found(*(np.array(each[0]) for each in outputs))
         if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
             raise UserError(f"The outputs of {self.source} are not finite.")

@@ -139,6 +139,7 @@ def quantized(
             op_types_to_quantize=[*kinds, "Add", "Relu"],
             nodes_to_quantize=nodes,
             per_channel=True,
+            reduce_range=True,  # with all 8 bits, sums overflow on CPUs without VNNI
             activation_type=quantization.QuantType.QUInt8,
             extra_options={
                 "OpTypesToExcludeOutputQuantization": kinds,

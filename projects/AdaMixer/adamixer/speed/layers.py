@@ -10,7 +10,7 @@ from . import gradients
 
 onednn = torch.ops.mkldnn
 
-LARGEST_COPIED = 2**22  # a second copy of a larger matrix costs more memory than it gains time
+LARGEST_COPIED = 2**22  # in training, a cast copy of a larger matrix costs too much memory
 
 
 def _runs_on_onednn(weight: Tensor) -> bool:
@@ -115,10 +115,9 @@ class ConstantLinear(Packed):
         if self.scale is not None:
             weight, bias = weight * self.scale[:, None], None if bias is None else bias * self.scale
         dtype = _autocast_dtype(weight)
-        shared = dtype == weight.dtype and weight.numel() > LARGEST_COPIED
         weight = weight.to(dtype)
         fast = _runs_on_onednn(weight)
-        if fast and not shared:
+        if fast:
             weight = onednn._reorder_linear_weight(weight, None)
         return weight, None if bias is None else bias.detach().to(dtype), fast
 
