@@ -37,7 +37,7 @@ def test_the_readme_runs(real_data, tmp_path):
         r"^(make|pip) .*": "",
         r"train\.max_minutes=\d+": "train.max_iter=20",
         r"--int8 --data my_data": "",  # the notebook's test has that
-        r'"my_data", "output/mine"': '"my_data", "output/python"',
+        r'"my_data", "output/mine"': '"my_data", "output/api"',
     }
     for language, code in blocks("README.md") + blocks("docs/python.md"):
         for pattern, shorter in stand_ins.items():

@@ -17,7 +17,7 @@ import pytest
 from detectron2.engine import DefaultPredictor
 from PIL import Image
 
-from adamixer import predictor_config
+from adamixer import Predictor, predictor_config
 from adamixer.cli import main
 from adamixer.commands import predict_job
 from adamixer.errors import UserError
@@ -406,8 +406,10 @@ def test_with_no_weights_detr_finds_cocos_objects(real_data, tmp_path):
 def test_the_manuals_python_examples_agree(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("photo.jpg").write_bytes((real_data / "coco/val2017/000000025560.jpg").read_bytes())
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/inference.md").read_text(), re.S)
-    ours, stock = {}, {}
-    for example, ran in zip(examples, (ours, stock), strict=True):
-        exec(example, ran)
-    assert ours["names"] == stock["names"] and ("cat", 17) in zip(ours["names"], ours["ids"])
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/inference.md").read_text(), re.S)
+    exec(example, stock := {})
+    predictor = Predictor()
+    ours = [
+        (row["class_name"], row["category_id"]) for row in predictor.rows(predictor("photo.jpg"))
+    ]
+    assert [name for name, _ in ours] == stock["names"] and ("cat", 17) in ours

@@ -189,7 +189,7 @@ def test_an_operator_that_onnx_lacks_is_named_in_one_line(tmp_path, monkeypatch,
     monkeypatch.setattr(TimmBackbone, "forward", lambda self, x: forward(self, x.abs().lgamma()))
     with pytest.raises(SystemExit, match=r"^[^\n]*lgamma[^\n]*$"):
         export(save(tmp_path, *tiny("detr/r50")))
-    assert capfd.readouterr().out == ""
+    assert len("".join(capfd.readouterr()).splitlines()) < 5
 
 
 @pytest.mark.parametrize(

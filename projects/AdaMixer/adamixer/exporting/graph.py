@@ -21,7 +21,10 @@ from ..runtimes import OUTPUTS
 from ..windows import Shape
 
 OPSET = 18
-EXAMPLE = (2, 150, 210)  # batch, height and width, where those are free
+EXAMPLE = (2, 250, 310)  # batch, height and width, where those are free
+# The exporter must be able to prove that a Swin's maps hold a window. Smaller images work all the
+# same, as the check of each file shows.
+ASSUMED_SIDE = 225
 
 
 class Deployed(nn.Module):
@@ -35,6 +38,9 @@ class Deployed(nn.Module):
         """uint8 RGB [B, H, W, 3] -> boxes [B, N, 4], scores and classes [B, N], best first."""
         detector = self.detector
         batch, height, width, _ = images.shape
+        for side in (height, width):
+            if isinstance(side, torch.SymInt):
+                torch._check(side >= ASSUMED_SIDE)
         sizes = torch.stack([torch.full([batch], side) for side in (width, height)], 1).float()
         x = detector.normalize(images.permute(0, 3, 1, 2).float())
         x = F.pad(x, (0, detector.padded(width) - width, 0, detector.padded(height) - height))
