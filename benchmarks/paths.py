@@ -6,12 +6,10 @@ generated; the models are yours, as their size decides most of the times.
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,6 +22,13 @@ from adamixer.data.shapes import write_shapes
 from adamixer.inference.video import writing_video
 
 PROGRAM = str(Path(sys.executable).with_name("adamixer"))
+# A small process between, since a child's peak memory starts at its parent's.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 PREDICTORS = """
 import sys, time, statistics, numpy as np
 from adamixer import Predictor, predictor_config
@@ -56,15 +61,12 @@ def scene(width: int, height: int, small: int, seed: int = 0) -> Image.Image:
 
 def cold(*arguments: object) -> tuple[float, float]:
     """The seconds and peak GB of `adamixer ARGUMENTS`."""
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        process = subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            log.seek(0)
-            sys.exit(log.read().decode())
-    return seconds, usage.ru_maxrss * 1024 / 1e9
+    program = [sys.executable, "-c", LAUNCHER, PROGRAM, *map(str, arguments)]
+    result = subprocess.run(program, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    seconds, kilobytes = map(float, result.stdout.split())
+    return seconds, kilobytes * 1024 / 1e9
 
 
 def row(name: str, seconds: float, gb: float | None = None) -> None:

@@ -84,6 +84,20 @@ def test_a_fixed_size_takes_any_image_and_keeps_boxes_inside_it(int8, image):
         assert boxes.inside_box(pixels.shape[:2], 0.01).all() and boxes.nonempty().all()
 
 
+def test_compiled_models_are_kept_but_only_a_few_and_only_if_they_can_be(
+    int8, image, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (cache := tmp_path / "adamixer/openvino").mkdir(parents=True)
+    for number in range(9):
+        (cache / f"{number}.blob").touch()
+    first = Predictor(int8.path, threshold=0)(image)
+    assert len(list(cache.iterdir())) == 5
+    assert_same_detections(Predictor(int8.path, threshold=0)(image), first)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(int8.path))  # a file
+    assert_same_detections(Predictor(int8.path, threshold=0)(image), first)
+
+
 def test_without_openvino_int8_runs_in_onnx_runtime(int8, shapes, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     assert adamixer.evaluate(int8.path, shapes)["AP"] > GOOD_AP

@@ -1,11 +1,15 @@
 """Running an exported graph in OpenVINO, with two operators of its own in place of ONNX's."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+CACHED = 4  # models, besides the one about to be compiled
 
 
 def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray], Sequence]:
@@ -22,10 +26,24 @@ def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray],
     settings = {
         "INFERENCE_PRECISION_HINT": "dynamic",  # each tensor keeps its type
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # and none is rounded that the file does not round
+        "CACHE_DIR": _cache(),
         "INFERENCE_NUM_THREADS": threads,
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda images: request.infer([images], share_inputs=True).to_tuple()
+
+
+def _cache() -> str:
+    """A folder for the latest compiled models, which saves a second at each start; or none."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(home, "adamixer", "openvino")
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        for old in sorted(folder.glob("*.blob"), key=os.path.getmtime)[:-CACHED]:
+            old.unlink()
+    except OSError:
+        return ""
+    return str(folder) if os.access(folder, os.W_OK) else ""
 
 
 def _source(node: Any, index: int, kind: str, rank: int) -> Any:
