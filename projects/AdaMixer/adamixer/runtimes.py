@@ -78,7 +78,7 @@ class Exported:
 
     @functools.cached_property
     def session(self) -> Session:
-        """OpenVINO is the faster below fp32. In fp32 it gains nothing, and is slow to start."""
+        """OpenVINO is the faster below fp32, but the slower to start."""
         lower = self.int8 or self.precision != "fp32"
         if lower and importlib.util.find_spec("openvino"):
             return openvino_runtime.session(self.contents, self.precision != "fp32", _threads())

@@ -78,10 +78,10 @@ def derive_settings(
 
 
 def takes_crops(cfg: DictConfig) -> bool:
-    """Whether training data goes through our mapper, with a resize for crops to replace."""
+    """Whether training data goes through our mapper, with the resize that crops replace."""
     data = plain(cfg.data, resolve=False)
     first = next(iter(data["augmentations"]), None)
-    resizes = isinstance(first, dict) and first["_target_"].endswith("ResizeShortestEdge")
+    resizes = isinstance(first, dict) and first.get("short_edge_length") == "${test.min_size}"
     return resizes and data["mapper"]["_target_"] == plain(Mapper)
 
 
