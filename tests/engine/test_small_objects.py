@@ -48,7 +48,9 @@ def test_tiles_come_on_when_resizing_would_lose_a_class(size, sides, scale, capl
     assert bool(cfg.data.crop_size) == ("too small to find: ball (" in caplog.text) == bool(scale)
 
 
-@pytest.mark.parametrize("choice", ["test.min_size=320", "test.tiles=False", "data.augmentations=[]"])
+@pytest.mark.parametrize(
+    "choice", ["test.min_size=320", "test.tiles=False", "data.augmentations=[]"]
+)
 def test_a_users_own_choice_stands_with_a_warning(choice, caplog):
     cfg = derived(records((1080, 1920), 11, 40), choice)
     assert not cfg.test.tiles and not cfg.data.crop_size

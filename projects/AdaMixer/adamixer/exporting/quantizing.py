@@ -43,7 +43,7 @@ class InParts(nn.Module):
         super().__init__()
         self.bias, self.parts = linear.bias, nn.ModuleList()
         for weight in linear.weight.split(MOST_INPUTS, 1):
-            self.parts.append(nn.Linear(*weight.shape[::-1], bias=False, device="meta"))
+            self.parts.append(nn.Linear(weight.shape[1], len(weight), bias=False, device="meta"))
             self.parts[-1].weight = nn.Parameter(weight.clone())
 
     def forward(self, x: Tensor) -> Tensor:
