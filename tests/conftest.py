@@ -1,4 +1,5 @@
 import logging
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 from adamixer.data.shapes import write_shapes
 from support import MEMORISING, tiny_settings, train
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import it themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -1,6 +1,7 @@
 """An exported file in place of a checkpoint."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,27 @@ def test_compiled_models_are_kept_but_only_a_few_and_only_if_they_can_be(
     assert_same_detections(Predictor(int8.path, threshold=0)(image), first)
     monkeypatch.setenv("XDG_CACHE_HOME", str(int8.path))  # a file
     assert_same_detections(Predictor(int8.path, threshold=0)(image), first)
+
+
+RUNTIMES = """
+import gc, os, signal, sys, numpy as np
+from adamixer.runtimes import Exported
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+models = [Exported(path) for path in sys.argv[1:]]
+for index in range(len(models)):
+    models[index]([np.zeros((64, 64, 3), np.uint8)])
+while models:
+    models.pop(0), gc.collect()
+os.kill(os.getpid(), signal.SIGUSR1)
+"""
+
+
+def test_the_runtimes_leave_signals_working_and_keep_no_telemetry(int8, file, tmp_path):
+    env = {**os.environ, "HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    del env["ORT_DISABLE_TELEMETRY"]
+    command = [sys.executable, "-X", "faulthandler", "-c", RUNTIMES, int8.path, int8.path, file]
+    assert subprocess.check_output(command, env=env, text=True) == "handled\n"
+    assert not list(tmp_path.rglob("Microsoft")) and not list(tmp_path.rglob("intel"))
 
 
 def test_without_openvino_int8_runs_in_onnx_runtime(int8, shapes, monkeypatch):

@@ -1,5 +1,6 @@
 """Running an exported graph in OpenVINO, with two operators of its own in place of ONNX's."""
 
+import functools
 import importlib
 import os
 import sys
@@ -14,8 +15,7 @@ CACHED = 4  # models, besides the one about to be compiled
 
 def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray], Sequence]:
     """`half` puts attention in bf16, if the CPU has that. Throughout, it would move boxes."""
-    openvino = _import_quietly()
-    core, ops = openvino.Core(), openvino.opset15
+    core, ops = _core(), _import_quietly().opset15
     model = core.read_model(contents)
     half = half and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     for node in model.get_ordered_ops():
@@ -31,6 +31,12 @@ def session(contents: bytes, half: bool, threads: int) -> Callable[[np.ndarray],
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda images: request.infer([images], share_inputs=True).to_tuple()
+
+
+@functools.cache
+def _core() -> Any:
+    """One for good. Each sets the signal stack, and two that end out of turn leave a freed one."""
+    return _import_quietly().Core()
 
 
 def _cache() -> str:

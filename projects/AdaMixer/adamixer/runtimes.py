@@ -34,6 +34,8 @@ def is_exported(weights: object) -> bool:
 
 
 def require(*packages: str) -> None:
+    """Call it before importing any of them."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
     if missing := [name for name in packages if not importlib.util.find_spec(name)]:
         raise UserError(
             f"Exported files need {' and '.join(missing)}. In a clone of adamixer, run "
@@ -110,7 +112,7 @@ def padded(image: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
 def onnxruntime_session(contents: bytes) -> Session:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before we could ask
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # errors are raised as well
     options.intra_op_num_threads = _threads()
