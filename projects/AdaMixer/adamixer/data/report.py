@@ -41,5 +41,6 @@ def describe(problems: dict[str, list[str]], examples: int | None = None) -> str
     return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 
-def few(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+def few(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -40,7 +40,7 @@ def derive_settings(
         kept = {"test.tiles": False, "test.tile_scale": 0.0, "data.crop_size": 0, **kept}
     elif not kept.get("test.tiles"):
         kept = {key: value for key, value in kept.items() if not key.startswith("test.tile")}
-    sizes = functools.cache(lambda: Sizes(records, class_names, cfg.test))
+    sizes = Sizes(records, class_names, cfg.test)
     # A size that the user chose stands, and so do a mapper and resizing of their own.
     may_tile = cfg.test.min_size is None and takes_crops(cfg)
     budgeted = cfg.data.views is None or cfg.model.get("frozen", ()) is None
@@ -59,13 +59,13 @@ def derive_settings(
         return min(side, cfg.test.max_size or side)
 
     rules: dict[str, Callable[[], Any]] = {
-        "model.queries.count": lambda: query_count(sizes().counts()),
+        "model.queries.count": lambda: query_count(sizes.counts()),
         "model.frozen": lambda: [] if from_scratch or budget().trains_backbone else ["backbone"],
         "data.augmentations.1.prob": lambda: 0.0 if has_handedness(class_names) else 0.5,
         "test.min_size": min_size,
         "test.max_size": lambda: long_side(records, cfg.test.min_size),
-        "test.tiles": lambda: may_tile and sizes().need_tiles(),
-        "test.tile_scale": lambda: sizes().tile_scale() if cfg.test.tiles else 0.0,
+        "test.tiles": lambda: may_tile and sizes.need_tiles(),
+        "test.tile_scale": lambda: sizes.tile_scale() if cfg.test.tiles else 0.0,
         "data.crop_size": lambda: crop_size(cfg.test) if takes_crops(cfg) else 0,
         "data.views": lambda: rounds()[0],
         "data.repeats": lambda: rounds()[1],
@@ -74,7 +74,7 @@ def derive_settings(
         kept.pop("test.max_size", None)
     fill_in(cfg, lambda key: kept[key] if key in kept else rules[key]())
     check_config(cfg)
-    sizes().warn_if_too_small()
+    sizes.warn_if_too_small()
 
 
 def takes_crops(cfg: DictConfig) -> bool:

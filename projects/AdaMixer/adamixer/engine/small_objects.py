@@ -7,6 +7,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from ..data.crops import corners
+from ..data.report import few
 from ..windows import box_sides, resized_shape
 
 logger = logging.getLogger(__name__)
@@ -48,10 +49,8 @@ class Sizes:
         return {label: side for label, side in self._medians(scales).items() if side < TOO_SMALL}
 
     def _listed(self, sides: dict[int, float]) -> str:
-        first = sorted(sides, key=lambda label: sides[label])[:5]
-        names = {label: self.names[label] if self.names else label for label in first}
-        more = f" and {len(sides) - len(first)} more" if len(sides) > len(first) else ""
-        return ", ".join(f"{names[label]} ({sides[label]:.1f} px)" for label in first) + more
+        order = sorted(sides, key=lambda label: sides[label])
+        return few([f"{self.names[i] if self.names else i} ({sides[i]:.1f} px)" for i in order], 5)
 
     def _wanted_scale(self) -> float:
         """Full scale, unless the smallest class can spare some of it or needs more."""

@@ -51,7 +51,7 @@ class Contents:
                 "Train with a plain backbone, such as that of adamixer/r101_3x."
             )
 
-    def fp32(self, trial: Trial | None = None) -> bytes:
+    def fp32(self, trial: Trial | None) -> bytes:
         graph, threshold = self._checked_graph(), self.checkpoint.threshold
         if trial:
             trial.original()

@@ -60,10 +60,7 @@ def export(
             raise UserError(f"{weights} is exported already. Give its checkpoint.")
         trial = Trial(cfg, checkpoint, calibrating=int8) if data else None
         contents = Contents(cfg, checkpoint, shape)
-        if trial:
-            file.write(contents.int8(trial) if int8 else contents.fp32(trial))
-        else:
-            file.write(contents.fp32())
+        file.write(contents.int8(trial) if trial and int8 else contents.fp32(trial))
     return Export(path, trial.figures if trial else {})
 
 

@@ -56,10 +56,9 @@ class Trial:
         return views
 
     def original(self) -> Figures:
-        if "original" not in self.figures:
-            size = sum(tensor.nbytes for tensor in self.checkpoint.model.values())
-            logger.info("Scoring the original.")
-            self.figures["original"] = self._measure(runnable(self.cfg, self.checkpoint), size)
+        size = sum(tensor.nbytes for tensor in self.checkpoint.model.values())
+        logger.info("Scoring the original.")
+        self.figures["original"] = self._measure(runnable(self.cfg, self.checkpoint), size)
         return self.figures["original"]
 
     def exported(self, contents: bytes) -> Figures:

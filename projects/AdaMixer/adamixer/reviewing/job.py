@@ -17,6 +17,7 @@ from ..data import read_image
 from ..data.dataset import Dataset, load
 from ..data.discovery import find_sources
 from ..data.labels import Source
+from ..data.report import few
 from ..errors import UserError
 from ..modeling import Detector
 from ..predictor import Predictor
@@ -125,8 +126,7 @@ def _images(dataset: Dataset, notes: list[str]) -> tuple[list[str], dict[str, di
 
 def _lacking(names: list[str], detectable: Tensor, records: dict[str, dict]) -> str:
     used = {box["category_id"] for record in records.values() for box in record["annotations"]}
-    lacking = [names[index] for index in sorted(used) if not detectable[index]]
-    return ", ".join(lacking[:20]) + (f" and {len(lacking) - 20:,} more" if lacking[20:] else "")
+    return few([names[index] for index in sorted(used) if not detectable[index]], 20)
 
 
 def _look(
